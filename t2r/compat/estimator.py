@@ -1,0 +1,90 @@
+"""Loads `tensorflow-estimator` 2.15, and puts it back at `tf.estimator` where that is gone."""
+
+import importlib
+import os
+import sys
+import types
+from typing import Any
+
+from tensorflow.python.util import deprecation, module_wrapper, tf_export
+
+from t2r.compat import HAS_OWN_ESTIMATOR, keras, tf, tf1
+
+_EMBEDDING_OPTIMIZERS = (
+    "Adagrad",
+    "Adam",
+    "Ftrl",
+    "Momentum",
+    "ProximalAdagrad",
+    "RMSProp",
+    "StochasticGradientDescent",
+)
+
+
+def _supply(name: str, **members: Any) -> None:
+    """Stands in for a module that this TensorFlow no longer has."""
+    try:
+        importlib.import_module(name)
+    except ImportError:
+        module = sys.modules[name] = types.ModuleType(name)
+        vars(module).update(members)
+        parent, _, child = name.rpartition(".")
+        setattr(importlib.import_module(parent), child, module)
+
+
+def _init_run_config(config: Any, tf_config: dict[str, Any]) -> None:
+    config._init_distributed_setting_from_environment_var(tf_config)
+
+
+def _supply_removed_names() -> None:
+    if not hasattr(tf_export, "ESTIMATOR_API_NAME"):
+        tf_export.ESTIMATOR_API_NAME = "estimator"
+        for table, suffix in ((tf_export.API_ATTRS, ""), (tf_export.API_ATTRS_V1, "_v1")):
+            table["estimator"] = tf_export._Attributes(
+                f"_estimator_api_names{suffix}", f"_estimator_api_constants{suffix}"
+            )
+    _supply(
+        "tensorflow.python.distribute.estimator_training",
+        init_run_config=_init_run_config,
+        should_run_distribute_coordinator=lambda config: False,
+    )
+    # The Estimator imports these three, and uses them only for features that TensorFlow dropped.
+    parameters = {
+        f"{name}Parameters": type(f"{name}Parameters", (), {}) for name in _EMBEDDING_OPTIMIZERS
+    }
+    _supply("tensorflow.python.tpu.tpu_embedding", **parameters)
+    _supply("tensorflow.python.tpu.tpu_embedding_gradient")
+    _supply("tensorflow.python.tpu.session_support")
+    os.environ.setdefault("TF_TPU_GRACEFUL_SHUTDOWN_MODE", "")
+    for name, stand_in in parameters.items():
+        if not hasattr(tf1.tpu.experimental, name):
+            setattr(tf1.tpu.experimental, name, stand_in)
+
+
+def _attach(api: types.ModuleType, parent: types.ModuleType, import_name: str) -> None:
+    """Serves both `parent.estimator` and `import <import_name>.estimator`."""
+    # The imported module and the attribute can be two objects made from one file.
+    for module in (parent, importlib.import_module(import_name)):
+        module.estimator = api  # type: ignore[attr-defined]
+    sys.modules[f"{import_name}.estimator"] = api
+
+
+def _load() -> Any:
+    keras.use_legacy_keras()
+    if not HAS_OWN_ESTIMATOR:
+        _supply_removed_names()
+    # All of graph mode is deprecated, so these warnings tell a user of t2r nothing.
+    deprecation._PRINT_DEPRECATION_WARNINGS = False
+    module_wrapper._PER_MODULE_WARNING_LIMIT = 0
+    v1, v2 = (
+        importlib.import_module(f"tensorflow_estimator.python.estimator.api._v{n}.estimator")
+        for n in (1, 2)
+    )
+    v2.tpu = v1.tpu  # type: ignore[attr-defined]  # So that the gin names are Python names too.
+    _attach(v1, tf1, "tensorflow.compat.v1")
+    _attach(v2, tf.compat.v2, "tensorflow.compat.v2")
+    _attach(v2, tf, "tensorflow")
+    return v1
+
+
+estimator = _load()

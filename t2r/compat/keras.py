@@ -1,0 +1,99 @@
+"""Makes `tf_keras` layers behave in a graph as tf-slim's do: seeded, and in the collections."""
+
+import contextlib
+import contextvars
+import functools
+import importlib
+import os
+import random
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from t2r.compat import tf, tf1
+from t2r.errors import InstallError
+
+_called: contextvars.ContextVar[list[Any] | None] = contextvars.ContextVar("layers", default=None)
+
+
+@functools.cache
+def use_legacy_keras() -> None:
+    """Points every spelling of `tf.keras` at `tf_keras`, or says why it is too late."""
+    loaders = (tf.keras, tf1.keras, tf1.layers)
+    used = [*loaders, sys.modules.get("tensorflow.keras")]
+    if any(_is_keras_3(module) for module in used if module is not None):
+        raise InstallError(
+            "tf.keras was used before t2r was imported, so it is Keras 3, whose layers cannot be "
+            "checkpointed in graph mode. Import t2r.models first, or set TF_USE_LEGACY_KERAS=1."
+        )
+    tf_keras = importlib.import_module("tf_keras")
+    # `import tensorflow.keras` follows __path__, which TensorFlow fixed when it was imported.
+    for package, version in (("tensorflow", "_v2"), ("tensorflow.compat.v1", "_v1")):
+        path = importlib.import_module(package).__path__
+        path.insert(0, os.path.join(tf_keras.__path__[0], "api", version))
+    _watch_layer_calls()
+
+
+def _is_keras_3(module: Any) -> bool:
+    members = vars(module)
+    return members.get("_tfll_keras_version") == "keras_3" or "_tf_keras" in str(
+        members.get("__file__")
+    )
+
+
+def _watch_layer_calls() -> None:
+    from tf_keras.src.engine import base_layer_v1
+    from tf_keras.src.legacy_tf_layers import base as legacy
+
+    call = base_layer_v1.Layer.__call__
+
+    @functools.wraps(call)
+    def watched(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        outputs = call(layer, *args, **kwargs)
+        layers = _called.get()
+        # `tf.compat.v1.layers` fill the collections themselves.
+        if layers is not None and layer not in layers and not isinstance(layer, legacy.Layer):
+            layers.append(layer)
+            # One tensor for each penalty, so that `layer.losses` and the collection agree.
+            layer._callable_losses[:] = map(functools.cache, layer._callable_losses)
+        return outputs
+
+    base_layer_v1.Layer.__call__ = watched
+
+
+@contextlib.contextmanager
+def watch_layers() -> Iterator[list[Any]]:
+    """Yields a list that fills with the layers called inside. They are seeded by the graph."""
+    from tf_keras.src import backend
+
+    seed = tf1.get_default_graph().seed
+    outer = getattr(backend._SEED_GENERATOR, "generator", None)
+    if seed is not None:
+        backend._SEED_GENERATOR.generator = random.Random(seed)
+    layers: list[Any] = []
+    token = _called.set(layers)
+    try:
+        yield layers
+    finally:
+        _called.reset(token)
+        backend._SEED_GENERATOR.generator = outer
+
+
+def updates_of(layer: Any) -> list[Any]:
+    """A layer's own update ops, without those of the layers inside it."""
+    if not layer.trainable and not layer.stateful:
+        return []
+    return [update() if callable(update) else update for update in layer._updates]
+
+
+def penalties_of(layer: Any) -> list[tf.Tensor]:
+    """A layer's own regularisation losses."""
+    losses = [*layer._losses, *(penalty() for penalty in layer._callable_losses)]
+    return [loss for loss in losses if loss is not None]
+
+
+def has_automatic_name(layer: Any) -> bool:
+    from tf_keras.src.utils.generic_utils import to_snake_case
+
+    stem = to_snake_case(type(layer).__name__)
+    return layer.name == stem or layer.name.removeprefix(f"{stem}_").isdigit()

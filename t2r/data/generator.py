@@ -1,0 +1,118 @@
+"""The input generator interface."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import gin
+
+from t2r.compat import TRAIN, tf
+from t2r.compat.graphs import as_written
+from t2r.errors import ConfigError, ModelError
+from t2r.numerics.seeds import derive_seed, seed_or_random, seeded
+from t2r.preprocessors import AbstractPreprocessor, NoOpPreprocessor
+from t2r.specs import TensorSpecStruct, flatten_spec_structure
+from t2r.specs.transform import as_specs
+
+Params = dict[str, Any] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What `params` asks of a generator, with the defaults filled in."""
+
+    batch_size: int
+    seed: int
+    start_step: int
+    shard_index: int
+    num_shards: int
+
+
+@gin.configurable(module="t2r.data")
+class AbstractInputGenerator(abc.ABC):
+    """Makes batches that match the `in` specs of a model's preprocessor.
+
+    A subclass supplies `create_dataset`. It finds the specs in `self._feature_spec` and
+    `self._label_spec`, and t2r applies the preprocessor to what it returns.
+    """
+
+    def __init__(self, batch_size: int = 32) -> None:
+        if isinstance(batch_size, bool) or not isinstance(batch_size, int) or batch_size < 1:
+            raise ConfigError(f"batch_size must be a whole number above 0; got {batch_size!r}.")
+        self._batch_size = batch_size
+
+    _batch_size = 32
+    _preprocessor: AbstractPreprocessor | None = None
+    _feature_spec: TensorSpecStruct
+    _label_spec: TensorSpecStruct
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size
+
+    def set_specification_from_model(self, t2r_model: Any, mode: str) -> None:
+        """Takes the specs and the preprocessor that the next dataset is for."""
+        preprocessor = self._preprocessor = t2r_model.preprocessor
+        self._feature_spec = as_specs(preprocessor.get_in_feature_specification(mode))
+        self._label_spec = as_specs(preprocessor.get_in_label_specification(mode))
+
+    @abc.abstractmethod
+    def create_dataset(self, mode: str, params: Params = None) -> tf.data.Dataset:
+        """Returns a dataset of (features, labels) batches: endless in TRAIN, one pass otherwise.
+
+        `params` holds `batch_size`, `seed`, `start_step`, `shard_index` and `num_shards`. For an
+        exact resume, batch `n` of the dataset must depend on `seed` and `start_step + n` alone.
+        """
+
+    def explain_failure(self) -> None:
+        """Called after the dataset has failed. Raises a `DataError` if it can find the cause."""
+        return
+
+    def create_dataset_input_fn(self, mode: str) -> Callable[..., tf.data.Dataset]:
+        """An Estimator's `input_fn`: the dataset, checked and preprocessed."""
+
+        def input_fn(params: Params = None) -> tf.data.Dataset:
+            return self._preprocess(self._raw_dataset(mode, params), mode, params)
+
+        return input_fn
+
+    def _raw_dataset(self, mode: str, params: Params) -> tf.data.Dataset:
+        request = dataclasses.asdict(self._request(mode, params))
+        dataset = self.create_dataset(mode, (params or {}) | request)
+        spec = getattr(dataset, "element_spec", None)
+        if not isinstance(spec, tuple) or len(spec) != 2:
+            raise ModelError(
+                f"{type(self).__name__}.create_dataset returned {dataset!r}; expected a "
+                "tf.data.Dataset of (features, labels) batches."
+            )
+        return dataset
+
+    def _preprocess(self, dataset: tf.data.Dataset, mode: str, params: Params) -> tf.data.Dataset:
+        preprocessor, request = self._preprocessor, self._request(mode, params)
+        assert preprocessor is not None
+
+        @as_written
+        def preprocess(step: tf.Tensor, batch: tuple[Any, Any]) -> tuple[Any, Any]:
+            with seeded(derive_seed(request.seed, "preprocess", request.shard_index), step):
+                outputs = preprocessor.preprocess(*batch, mode)
+            return tuple(flatten_spec_structure(part).to_dict() for part in outputs)
+
+        # Handing a batch to another thread costs more than doing nothing to it.
+        threads = None if type(preprocessor) is NoOpPreprocessor else tf.data.AUTOTUNE
+        return dataset.enumerate(request.start_step).map(preprocess, threads)
+
+    def _request(self, mode: str, params: Params) -> Request:
+        if self._preprocessor is None:
+            raise ConfigError(
+                f"{type(self).__name__} has no specs yet. Call "
+                "set_specification_from_model(model, mode) first."
+            )
+        params = params or {}
+        return Request(
+            batch_size=params.get("batch_size") or self.batch_size,
+            seed=seed_or_random(params.get("seed")),
+            start_step=params.get("start_step", 0) if mode == TRAIN else 0,
+            shard_index=params.get("shard_index", 0),
+            num_shards=params.get("num_shards", 1),
+        )

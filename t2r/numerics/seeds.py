@@ -1,0 +1,71 @@
+"""Seeds for stateless random ops."""
+
+import contextlib
+import contextvars
+import hashlib
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+from t2r.compat import tf, tf1
+
+_scope: contextvars.ContextVar[tuple[int, Any] | None] = contextvars.ContextVar(
+    "seed", default=None
+)
+
+
+def derive_seed(*parts: object) -> int:
+    """A non-negative 62-bit seed that differs wherever `parts` do."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 2
+
+
+def seed_or_random(seed: int | None) -> int:
+    return secrets.randbits(62) if seed is None else int(seed)
+
+
+@contextlib.contextmanager
+def seeded(seed: int, step: Any) -> Iterator[None]:
+    """Gives `step_seed` its seed and step. An input pipeline runs ahead of the global step."""
+    token = _scope.set((seed, step))
+    try:
+        yield
+    finally:
+        _scope.reset(token)
+
+
+def step_seed(name: str = "random") -> tf.Tensor:
+    """A seed for a `tf.random.stateless_*` op, in a model or a preprocessor.
+
+    It follows from the run's seed, the training step and `name`. Each call in a graph gives
+    another seed, under the same name too.
+    """
+    graph = tf1.get_default_graph()
+    seed, step = _scope.get() or (seed_or_random(graph.seed), None)
+    if step is None:
+        step = 0 if tf.executing_eagerly() else tf1.train.get_or_create_global_step()
+    stream = name if tf.executing_eagerly() else graph.unique_name(f"step_seed/{name}")
+    return tf.stack([tf.constant(derive_seed(seed, stream), tf.int64), tf.cast(step, tf.int64)])
+
+
+def random_uniform(
+    shape: Any, minval: Any = 0.0, maxval: Any = 1.0, name: str = "uniform"
+) -> tf.Tensor:
+    """Uniform float32 values in [minval, maxval), seeded by `step_seed(name)`."""
+    seed = tf.bitcast(step_seed(name), tf.uint64)
+    # Philox with an explicit key and counter is the one generator on which TensorFlow's kernels
+    # and XLA's agree. The step goes in the counter's high word; the values count up the low one.
+    unit = tf.raw_ops.StatelessRandomUniformV2(
+        shape=tf.cast(shape, tf.int32),
+        key=seed[:1],
+        counter=tf.stack([tf.constant(0, tf.uint64), seed[1]]),
+        alg=tf.random.Algorithm.PHILOX.value,
+    )
+    return minval + unit * (maxval - minval)
+
+
+def random_normal(
+    shape: Any, mean: Any = 0.0, stddev: Any = 1.0, name: str = "normal"
+) -> tf.Tensor:
+    """Normal float32 values, seeded by `step_seed(name)`."""
+    # The uniform values are multiples of 2^-23; half a notch keeps them off 0.
+    return mean + stddev * tf.math.ndtri(random_uniform(shape, name=name) + 2.0**-24)

@@ -1,0 +1,146 @@
+"""The description of one tensor."""
+
+from typing import Any
+
+import numpy as np
+
+from t2r.compat import tf
+from t2r.errors import SpecError
+
+_EXTRAS = (
+    "is_optional",
+    "is_sequence",
+    "is_extracted",
+    "data_format",
+    "dataset_key",
+    "varlen_default_value",
+)
+_IMAGE_DTYPES = {"jpeg": (tf.uint8,), "jpg": (tf.uint8,), "png": (tf.uint8, tf.uint16)}
+
+
+class ExtendedTensorSpec(tf.TensorSpec):
+    """A `tf.TensorSpec` that also says how the tensor is stored.
+
+    Args:
+        shape: Of one example, without the batch dimension. For a sequence, of one step.
+        dtype: What the model receives. Records hold float32, int64 or bytes, which are cast.
+        name: The field in the record; by default the spec's key.
+        is_optional: Whether the tensor may be absent.
+        is_sequence: Whether it is a feature list of a `SequenceExample`. It then has a time
+            dimension after the batch dimension, padded with zeros to the batch's longest.
+        is_extracted: Whether the spec was read off a tensor, and so includes its batch dimension.
+        data_format: 'jpeg' or 'png' for an encoded image, whose shape ends in (H, W, C).
+        dataset_key: Which dataset of a `dataset_map` holds it.
+        varlen_default_value: Lets the first dimension vary between records. A record is padded
+            with this value, or cut, to `shape[0]`; if that is None, to the batch's longest.
+    """
+
+    __slots__ = tuple(f"_{name}" for name in _EXTRAS)
+
+    def __init__(
+        self,
+        shape: Any,
+        dtype: Any,
+        name: str | None = None,
+        is_optional: bool | None = None,
+        is_sequence: bool = False,
+        is_extracted: bool = False,
+        data_format: str | None = None,
+        dataset_key: str | None = None,
+        varlen_default_value: Any = None,
+    ) -> None:
+        try:
+            super().__init__([shape] if isinstance(shape, int) else shape, dtype, name)
+        except (TypeError, ValueError) as error:
+            raise SpecError(
+                f"A spec needs a shape such as (3,) and a dtype such as 'float32'; got "
+                f"shape={shape!r} and dtype={dtype!r}."
+            ) from error
+        self._is_optional = bool(is_optional)
+        self._is_sequence = bool(is_sequence)
+        self._is_extracted = bool(is_extracted)
+        self._data_format = data_format
+        self._dataset_key = dataset_key or ""
+        self._varlen_default_value = varlen_default_value
+        if data_format and data_format.lower() not in _IMAGE_DTYPES:
+            raise SpecError(f"data_format is {data_format!r}; use 'jpeg', 'png' or None.")
+        if varlen_default_value is not None and (is_sequence or not self.shape.rank):
+            raise SpecError(
+                f"{self!r} cannot have a variable length: that takes a first dimension to vary, "
+                "and is_sequence=False."
+            )
+
+    is_optional = property(lambda self: self._is_optional)
+    is_sequence = property(lambda self: self._is_sequence)
+    is_extracted = property(lambda self: self._is_extracted)
+    data_format = property(lambda self: self._data_format)
+    dataset_key = property(lambda self: self._dataset_key)
+    varlen_default_value = property(lambda self: self._varlen_default_value)
+
+    @classmethod
+    def from_spec(cls, spec: tf.TensorSpec, **changes: Any) -> "ExtendedTensorSpec":
+        """A copy of any `tf.TensorSpec`, with `changes` to the constructor's arguments."""
+        arguments = {
+            name: getattr(spec, name)
+            for name in ("shape", "dtype", "name", *_EXTRAS)
+            if hasattr(spec, name)
+        }
+        return cls(**arguments | changes)
+
+    @classmethod
+    def from_tensor(cls, tensor: Any, name: str | None = None) -> "ExtendedTensorSpec":
+        """The spec of a tensor or an array, with all of its dimensions."""
+        if not tf.is_tensor(tensor):
+            tensor = np.asarray(tensor)
+        is_text = isinstance(tensor, np.ndarray) and tensor.dtype.kind in "OSU"
+        return cls(tensor.shape, tf.string if is_text else tensor.dtype, name, is_extracted=True)
+
+    @classmethod
+    def to_spec(cls, value: Any) -> "ExtendedTensorSpec":
+        """The spec of a spec, tensor or array."""
+        if isinstance(value, cls):
+            return value
+        return cls.from_spec(value) if isinstance(value, tf.TensorSpec) else cls.from_tensor(value)
+
+    def _arguments(self) -> tuple[Any, ...]:
+        extras = (getattr(self, name) for name in _EXTRAS)
+        return (self.shape, self.dtype, self.name, *extras)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments()
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, tf.TensorSpec):
+            return NotImplemented
+        return self._arguments() == ExtendedTensorSpec.to_spec(other)._arguments()
+
+    def __hash__(self) -> int:
+        return hash((self.shape.rank, self.dtype, self.name))
+
+    def __repr__(self) -> str:
+        values = {name: getattr(self, name) for name in ("name", *_EXTRAS)}
+        shown = "".join(
+            f", {name}={value!r}"
+            for name, value in values.items()
+            if value or (name == "varlen_default_value" and value is not None)
+        )
+        return f"ExtendedTensorSpec(shape={self.shape}, dtype={self.dtype.name!r}{shown})"
+
+
+def example_shape(spec: ExtendedTensorSpec) -> tf.TensorShape:
+    """The shape of one example: with a sequence's time dimension, without the batch's."""
+    return tf.TensorShape([None] if spec.is_sequence else []).concatenate(spec.shape)
+
+
+def is_encoded_image(key: str, spec: ExtendedTensorSpec) -> bool:
+    """Whether a record holds image files to decode. A string spec keeps them encoded."""
+    if not spec.data_format or spec.dtype == tf.string:
+        return False
+    dtypes = _IMAGE_DTYPES[spec.data_format.lower()]
+    if spec.dtype not in dtypes or (spec.shape.rank or 0) < 3 or spec.shape[-1] not in (1, 3, 4):
+        raise SpecError(
+            f"'{key}' is {spec!r}, but {spec.data_format} decodes to "
+            f"{' or '.join(dtype.name for dtype in dtypes)} of shape (height, width, channels). "
+            "Declare that, and convert it in a preprocessor or in the model."
+        )
+    return True
