@@ -1,5 +1,8 @@
-"""Input generators: batches that match a model's specs, in an order set by the seed and step."""
+"""Records and episodes, as batches that match a model's specs, in an order set by the seed."""
 
+from t2r.data.episodes.generator import EpisodeInputGenerator
+from t2r.data.episodes.store import read_episodes
+from t2r.data.episodes.writer import EpisodeWriter
 from t2r.data.generator import AbstractInputGenerator
 from t2r.data.records import DefaultRecordInputGenerator, WeightedRecordInputGenerator
 from t2r.data.synthetic import DefaultConstantInputGenerator, DefaultRandomInputGenerator
@@ -9,5 +12,8 @@ __all__ = [
     "DefaultConstantInputGenerator",
     "DefaultRandomInputGenerator",
     "DefaultRecordInputGenerator",
+    "EpisodeInputGenerator",
+    "EpisodeWriter",
     "WeightedRecordInputGenerator",
+    "read_episodes",
 ]

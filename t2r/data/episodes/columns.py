@@ -1,0 +1,85 @@
+"""From serialized episodes to tensors with a row for each step, in graph ops."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from t2r.compat import tf
+from t2r.compat.graphs import as_written
+from t2r.data.episodes.images import decode_frame
+from t2r.data.episodes.schema import Feature
+
+_TEXT_BYTES = 128  # A guess, for memory budgets.
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """A step feature at a fixed shape. A ragged one is cut to it, or filled with `padding`."""
+
+    feature: Feature
+    shape: tuple[int, ...]
+    padding: Any = None
+
+    @property
+    def decoded_bytes(self) -> int:
+        """Of one step."""
+        dtype = tf.as_dtype(self.feature.dtype)
+        return math.prod(self.shape) * (_TEXT_BYTES if dtype == tf.string else dtype.size)
+
+    @property
+    def stays_encoded(self) -> bool:
+        """Whether `rows` leaves work to `decode`, so that steps wait in memory compressed."""
+        return self.feature.encoding != "none" and not self.feature.is_ragged
+
+    def rows(self, parsed: dict[str, tf.RaggedTensor]) -> tf.Tensor:
+        feature = self.feature
+        values = parsed[feature.values_field].flat_values
+        if self.stays_encoded:
+            return values
+        if feature.encoding != "none":
+            items = self._decode(values)
+        else:
+            items = tf.reshape(values, [-1, *feature.item_shape])
+            items = items if feature.dtype == "string" else tf.cast(items, feature.dtype)
+        if not feature.is_ragged:
+            return items
+        ragged = tf.RaggedTensor.from_row_lengths(items, parsed[feature.lengths_field].flat_values)
+        padding = None if feature.dtype == "string" else tf.cast(self.padding or 0, feature.dtype)
+        return ragged.to_tensor(padding, shape=[None, *self.shape])
+
+    def decode(self, rows: tf.Tensor) -> tf.Tensor:
+        """Finishes what `rows` began, under any leading dimensions."""
+        if not self.stays_encoded:
+            return rows
+        items = self._decode(tf.reshape(rows, [-1]))
+        return tf.reshape(items, [-1, *rows.shape[1:], *self.shape])
+
+    def _decode(self, encoded: tf.Tensor) -> tf.Tensor:
+        feature, shape = self.feature, self.feature.item_shape
+        if feature.is_image:
+
+            @as_written
+            def decode(file: tf.Tensor) -> tf.Tensor:
+                return tf.ensure_shape(decode_frame(file, feature.dtype, shape[-1]), shape)
+
+            signature = tf.TensorSpec(shape, feature.dtype)
+            return tf.map_fn(decode, encoded, fn_output_signature=signature)
+        if feature.encoding == "zlib":
+            encoded = tf.io.decode_compressed(encoded, "ZLIB")
+        # The op has no kernel for the wide unsigned types.
+        signed = {"uint32": "int32", "uint64": "int64"}.get(feature.dtype, feature.dtype)
+        items = tf.cast(tf.io.decode_raw(encoded, signed), feature.dtype)
+        return tf.reshape(items, [tf.size(encoded), *shape])
+
+
+def parse_columns(columns: Sequence[Column], records: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """The rows of each column, for a vector of episodes laid end to end."""
+    fields = {}
+    for column in columns:
+        feature = column.feature
+        fields[feature.values_field] = tf.io.RaggedFeature(tf.as_dtype(feature.stored_dtype))
+        if feature.is_ragged:
+            fields[feature.lengths_field] = tf.io.RaggedFeature(tf.int64)
+    parsed = tf.io.parse_example(records, fields)
+    return tuple(column.rows(parsed) for column in columns)

@@ -1,0 +1,130 @@
+"""From an episode's `tf.Example` to NumPy arrays."""
+
+import dataclasses
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from t2r.compat import tf
+from t2r.compat.graphs import eagerly
+from t2r.data.episodes.encoding import value_list
+from t2r.data.episodes.images import decode_frame
+from t2r.data.episodes.schema import Feature, Schema
+from t2r.errors import DataError
+
+LAST_ACTION_IS_REAL = "last_action_is_real"
+
+
+@dataclasses.dataclass(frozen=True)
+class Episode:
+    """Arrays by key. In `steps`, the first dimension is time; text is UTF-8 bytes."""
+
+    steps: dict[str, np.ndarray]
+    metadata: dict[str, Any]
+
+
+class EpisodeRecord:
+    """One stored episode, whose keys are decoded when they are asked for."""
+
+    def __init__(self, schema: Schema, serialized: bytes, path: str, number: int) -> None:
+        self._schema = schema
+        self._where = f"{path}: episode {number} (counting from 0)"
+        try:
+            self._fields = tf.train.Example.FromString(serialized).features.feature
+        except DecodeError as error:
+            raise DataError(f"{self._where} is not a tf.Example. Restore the file.") from error
+        counts = {self._count(feature): key for key, feature in schema.steps.items()}
+        if len(counts) > 1:
+            found = ", ".join(f"'{key}' has {count}" for count, key in sorted(counts.items()))
+            raise self._damaged(f"its keys have unequal numbers of steps: {found}")
+        self.length = next(iter(counts))
+
+    @property
+    def num_actions(self) -> int:
+        """The steps whose action was taken: all but one that only holds the final observation."""
+        if LAST_ACTION_IS_REAL in self._schema.metadata and self.metadata(LAST_ACTION_IS_REAL):
+            return self.length
+        has_final = self.length and "is_last" in self._schema.steps and self.steps("is_last")[-1]
+        return self.length - bool(has_final)
+
+    def decode(self) -> Episode:
+        return Episode(
+            {key: self.steps(key) for key in self._schema.steps},
+            {key: self.metadata(key) for key in self._schema.metadata},
+        )
+
+    def steps(self, key: str) -> np.ndarray:
+        """A sequence inside a step is padded, with zeros, to the episode's longest."""
+        feature = self._schema.steps[key]
+        items = self.items(feature)
+        if not feature.is_ragged:
+            return items
+        lengths = np.array(self._lengths(feature), int)
+        is_filled = np.arange(feature.shape[0] or lengths.max(initial=0)) < lengths[:, None]
+        if is_filled.sum() != len(items):
+            raise self._damaged(f"the row lengths of '{key}' do not add up to its values")
+        fill = b"" if feature.dtype == "string" else 0
+        padded = np.full((*is_filled.shape, *feature.item_shape), fill, items.dtype)
+        padded[is_filled] = items
+        return padded
+
+    def metadata(self, key: str) -> Any:
+        items = self.items(self._schema.metadata[key])
+        if len(items) != 1:
+            raise self._damaged(f"the metadata '{key}' has {len(items)} values, not 1")
+        return items[0]
+
+    def items(self, feature: Feature) -> np.ndarray:
+        """All values of a feature, along a first dimension."""
+        values, dtype = self._values(feature), tf.as_dtype(feature.dtype).as_numpy_dtype
+        try:
+            if feature.is_image:
+                array = np.array(list(self.frames(feature)), dtype)
+            elif feature.encoding == "none":
+                stored = tf.as_dtype(feature.stored_dtype).as_numpy_dtype
+                array = np.fromiter(values, stored, len(values)).astype(dtype, copy=False)
+            else:
+                chunks = map(zlib.decompress, values) if feature.encoding == "zlib" else values
+                array = np.frombuffer(b"".join(chunks), dtype)
+            return array.reshape(len(values) // feature.values_per_item, *feature.item_shape)
+        except DataError:
+            raise
+        except (ValueError, zlib.error) as error:
+            raise self._damaged(f"'{feature.field}' does not decode to {feature}") from error
+
+    def frames(self, feature: Feature) -> Iterator[np.ndarray]:
+        """An image feature's frames, one at a time."""
+        for step, file in enumerate(self._values(feature)):
+            try:
+                with eagerly():
+                    frame = decode_frame(file, feature.dtype, feature.shape[-1]).numpy()
+            except tf.errors.InvalidArgumentError as error:
+                raise self._damaged(f"'{feature.field}' is no image at step {step}") from error
+            if not tf.TensorShape(feature.item_shape).is_compatible_with(frame.shape):
+                raise self._damaged(
+                    f"'{feature.field}' is {frame.shape} at step {step}, not {feature.item_shape}"
+                )
+            yield frame
+
+    def _values(self, feature: Feature) -> Any:
+        if feature.values_field not in self._fields:
+            raise self._damaged(f"it has no '{feature.values_field}'")
+        return value_list(self._fields[feature.values_field], feature)
+
+    def _lengths(self, feature: Feature) -> Any:
+        return self._fields[feature.lengths_field].int64_list.value
+
+    def _count(self, feature: Feature) -> int:
+        count, rest = divmod(len(self._values(feature)), feature.values_per_item)
+        if rest:
+            raise self._damaged(f"'{feature.field}' is not a whole number of {feature} values")
+        return len(self._lengths(feature)) if feature.is_ragged else count
+
+    def _damaged(self, problem: str) -> DataError:
+        return DataError(
+            f"{self._where} does not match features.json: {problem}. Restore the store from its "
+            "source, or import it again."
+        )
