@@ -1,0 +1,84 @@
+"""The arithmetic of running statistics, written once for NumPy arrays and for tensors."""
+
+import types
+from typing import Any, NamedTuple
+
+from t2r.compat import tf
+from t2r.errors import ConfigError, SpecError
+
+METHODS = ("none", "standard", "range")
+
+# A column that spreads less than this is taken to be constant. The relative part is about ten
+# float32 rounding steps.
+_CONSTANT_ABSOLUTE, _CONSTANT_RELATIVE = 1e-4, 1e-6
+
+TENSORS = types.SimpleNamespace(
+    where=tf.where,
+    minimum=tf.minimum,
+    maximum=tf.maximum,
+    sqrt=tf.sqrt,
+    abs=tf.abs,
+    ones_like=tf.ones_like,
+)
+
+
+class Moments(NamedTuple):
+    """All in float64. With a `count` of 0 the rest are 0, so that a checkpoint stays finite."""
+
+    mean: Any
+    variance: Any
+    minimum: Any
+    maximum: Any
+    count: Any  # type: ignore[assignment]
+
+
+def combine(ops: Any, old: Moments, new: Moments) -> Moments:
+    """The moments of two sets together. It never subtracts large sums, so it loses no digits.
+
+    `ops` is `numpy` or `TENSORS`.
+    """
+    count = old.count + new.count
+    share = new.count / ops.maximum(count, 1.0)
+    shift = new.mean - old.mean
+
+    def extreme(pick: Any, first: Any, second: Any) -> Any:
+        both = ops.where(old.count > 0, pick(first, second), second)
+        return ops.where(new.count > 0, both, first)
+
+    return Moments(
+        mean=old.mean + share * shift,
+        variance=(1 - share) * (old.variance + share * shift * shift) + share * new.variance,
+        minimum=extreme(ops.minimum, old.minimum, new.minimum),
+        maximum=extreme(ops.maximum, old.maximum, new.maximum),
+        count=count,
+    )
+
+
+def center_and_scale(ops: Any, moments: Moments, method: str) -> tuple[Any, Any]:
+    """What 'standard' or 'range' subtracts, and then divides by.
+
+    A constant column has the scale 1. Dividing by its spread would turn the slightest movement
+    at serving time into a huge input.
+    """
+    if method == "standard":
+        center, scale = moments.mean, ops.sqrt(moments.variance)
+    else:
+        center = (moments.maximum + moments.minimum) / 2
+        scale = (moments.maximum - moments.minimum) / 2
+    is_constant = scale <= _CONSTANT_ABSOLUTE + _CONSTANT_RELATIVE * ops.abs(center)
+    return center, ops.where(is_constant, ops.ones_like(scale), scale)
+
+
+def check_normalization(method: str, clip: float | None = None) -> None:
+    if method not in METHODS:
+        raise ConfigError(f"The normalisation is {method!r}; expected one of {list(METHODS)}.")
+    if clip is not None and not clip > 0:
+        raise ConfigError(f"clip must be above 0, or None; got {clip!r}.")
+
+
+def check_shape(values: Any, shape: tuple[int, ...]) -> None:
+    found = tuple(values.shape)
+    if len(found) < len(shape) or not tf.TensorShape(shape).is_compatible_with(
+        found[len(found) - len(shape) :]
+    ):
+        raise SpecError(f"These statistics are of shape {shape}, but the values are {found}.")

@@ -1,0 +1,99 @@
+"""Running statistics outside a graph."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from t2r import files
+from t2r.compat import tf
+from t2r.errors import CheckpointError, SpecError, did_you_mean
+from t2r.numerics.moments import (
+    Moments,
+    center_and_scale,
+    check_normalization,
+    check_shape,
+    combine,
+)
+
+
+class NumpyRunningStatistics:
+    """The NumPy twin of `RunningStatistics`: the same methods, which here act at once."""
+
+    def __init__(self, shape: Sequence[int] = ()) -> None:
+        self.shape = tuple(shape)
+        zeros = np.zeros(self.shape)
+        self._moments = Moments(zeros, zeros, zeros, zeros, count=np.float64(0))
+
+    count = property(lambda self: self._moments.count)
+    mean = property(lambda self: self._moments.mean)
+    variance = property(lambda self: self._moments.variance)
+    minimum = property(lambda self: self._moments.minimum)
+    maximum = property(lambda self: self._moments.maximum)
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: files.PathLike, name: str) -> Self:
+        """Reads the `RunningStatistics` called `name` from a checkpoint, or from a run's newest."""
+        path = files.normalize(checkpoint)
+        try:
+            reader = tf.train.load_checkpoint(path)
+        except (ValueError, tf.errors.OpError) as error:
+            raise CheckpointError(
+                f"No checkpoint can be read at {path}. Check the path."
+            ) from error
+        saved = reader.get_variable_to_shape_map()
+        scopes = sorted({variable.rpartition("/")[0] for variable in saved})
+        names = [s for s in scopes if all(f"{s}/{field}" in saved for field in Moments._fields)]
+        if name not in names:
+            raise CheckpointError(
+                f"{path} has no statistics '{name}'; it has {names}.{did_you_mean(name, names)}"
+            )
+        return cls._of(Moments(*(reader.get_tensor(f"{name}/{f}") for f in Moments._fields)))
+
+    @classmethod
+    def _of(cls, moments: Moments) -> Self:
+        statistics = cls(np.shape(moments.mean))
+        statistics._moments = moments
+        return statistics
+
+    def push(self, values: Any) -> None:
+        """Adds values of this shape, under any leading dimensions."""
+        values = np.asarray(values, np.float64)
+        check_shape(values, self.shape)
+        rows = values.reshape(-1, *self.shape)
+        if len(rows):
+            batch = Moments(rows.mean(0), rows.var(0), rows.min(0), rows.max(0), len(rows))
+            self._moments = combine(np, self._moments, batch)
+
+    def merge(self, other: "NumpyRunningStatistics") -> None:
+        """Adds all that `other` has seen."""
+        self._moments = combine(np, self._moments, moments_of(other, self.shape))
+
+    def normalize(
+        self, values: Any, method: str = "standard", clip: float | None = None
+    ) -> np.ndarray:
+        """See `RunningStatistics.normalize`."""
+        check_normalization(method, clip)
+        values, center, scale = self._prepare(values, method)
+        normalized = ((values - center) / scale).astype(values.dtype)
+        return normalized if clip is None else np.clip(normalized, -clip, clip)
+
+    def denormalize(self, values: Any, method: str = "standard") -> np.ndarray:
+        """Undoes `normalize`, but for its clipping."""
+        check_normalization(method)
+        values, center, scale = self._prepare(values, method)
+        return (values * scale + center).astype(values.dtype)
+
+    def _prepare(self, values: Any, method: str) -> tuple[np.ndarray, Any, Any]:
+        values = np.asarray(values)
+        check_shape(values, self.shape)
+        values = values if values.dtype == np.float64 else values.astype(np.float32)
+        if method == "none":
+            return values, 0.0, 1.0
+        return values, *center_and_scale(np, self._moments, method)
+
+
+def moments_of(statistics: NumpyRunningStatistics, shape: tuple[int, ...]) -> Moments:
+    if statistics.shape != shape:
+        raise SpecError(f"Statistics of shape {statistics.shape} do not fit the shape {shape}.")
+    return statistics._moments

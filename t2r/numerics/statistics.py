@@ -1,0 +1,173 @@
+"""Running statistics in a graph's variables, and so in its checkpoints and exports."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from t2r.compat import TRAIN, tf, tf1
+from t2r.numerics.moments import (
+    TENSORS,
+    Moments,
+    center_and_scale,
+    check_normalization,
+    check_shape,
+    combine,
+)
+from t2r.numerics.numpy_statistics import NumpyRunningStatistics, moments_of
+
+# The graph collection of the ops that `observe` has made, for a device that cannot run them.
+ONLINE_UPDATES = "t2r_online_statistics"
+
+
+class RunningStatistics:
+    """Count, mean, variance and range of each column, in float64 variables that do not train.
+
+    Args:
+        shape: Of one value. Each element has its own statistics.
+        name: The variable scope, which names these statistics in a checkpoint.
+        initial: What a fresh run starts from. A checkpoint or a warm start replaces it.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int] = (),
+        name: str = "statistics",
+        initial: NumpyRunningStatistics | None = None,
+    ) -> None:
+        self.shape = tuple(shape)
+        start = moments_of(initial or NumpyRunningStatistics(self.shape), self.shape)
+        with tf1.variable_scope(name) as scope:
+            self.name = scope.name
+            self._variables = Moments(*map(_variable, Moments._fields, start))
+
+    count = property(lambda self: self._variables.count)
+    mean = property(lambda self: self._variables.mean)
+    variance = property(lambda self: self._variables.variance)
+    minimum = property(lambda self: self._variables.minimum)
+    maximum = property(lambda self: self._variables.maximum)
+
+    def push(self, values: Any) -> tf.Operation:
+        """An op that adds values of this shape, under any leading dimensions.
+
+        Workers may run it at once: they take turns at the variables, and no update is lost.
+        """
+        values = tf.cast(_as_tensor(values), tf.float64)
+        check_shape(values, self.shape)
+        rows = tf.reshape(values, [-1, *self.shape])
+        count = tf.cast(tf.shape(rows)[0], tf.float64)
+        mean = tf.math.divide_no_nan(tf.reduce_sum(rows, 0), count)
+        variance = tf.math.divide_no_nan(tf.reduce_sum(tf.square(rows - mean), 0), count)
+        extremes = tf.reduce_min(rows, 0), tf.reduce_max(rows, 0)
+        return self._add(Moments(mean, variance, *extremes, count))
+
+    def merge(self, other: NumpyRunningStatistics) -> tf.Operation:
+        """An op that adds all that `other` has seen."""
+        moments = moments_of(other, self.shape)
+        return self._add(Moments(*(tf.constant(value, tf.float64) for value in moments)))
+
+    @contextlib.contextmanager
+    def observe(self, values: tf.Tensor, mode: str) -> Iterator[None]:
+        """Pushes `values` at each training step, and never in another mode.
+
+        What is normalised inside the `with` block already sees them.
+        """
+        updates = [self.push(values)] if mode == TRAIN else []
+        for update in updates:
+            tf1.add_to_collections([tf1.GraphKeys.UPDATE_OPS, ONLINE_UPDATES], update)
+        with tf.control_dependencies(updates):
+            yield
+
+    def normalize(
+        self, values: Any, method: str = "standard", clip: float | None = None
+    ) -> tf.Tensor:
+        """Returns float32, or float64 for float64.
+
+        Args:
+            values: Of this shape, under any leading dimensions.
+            method: 'standard' for mean 0 and deviation 1, 'range' for [-1, 1], or 'none'.
+            clip: Limits the result to [-clip, clip].
+        """
+        check_normalization(method, clip)
+        values = self._as_floats(values)
+        if method != "none":
+            center, remainder, scale = self._affine(method, values.dtype)
+            values = (values - center - remainder) / scale
+        return values if clip is None else tf.clip_by_value(values, -clip, clip)
+
+    def denormalize(self, values: Any, method: str = "standard") -> tf.Tensor:
+        """Undoes `normalize`, but for its clipping."""
+        check_normalization(method)
+        values = self._as_floats(values)
+        if method == "none":
+            return values
+        center, remainder, scale = self._affine(method, values.dtype)
+        return values * scale + remainder + center
+
+    def to_numpy(self, session: tf1.Session) -> NumpyRunningStatistics:
+        """A copy of the present state."""
+        return NumpyRunningStatistics._of(Moments(*session.run(list(self._variables))))
+
+    def load(self, state: NumpyRunningStatistics, session: tf1.Session) -> None:
+        """Replaces the present state. It adds no op, so the graph may be finalised."""
+        initializers = [variable.initializer for variable in self._variables]
+        values = zip(initializers, moments_of(state, self.shape), strict=True)
+        session.run(initializers, {op.inputs[1]: value for op, value in values})
+
+    def _as_floats(self, values: Any) -> tf.Tensor:
+        values = _as_tensor(values)
+        check_shape(values, self.shape)
+        return values if values.dtype == tf.float64 else tf.cast(values, tf.float32)
+
+    def _affine(self, method: str, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The centre comes in two parts, since float32 rounds one near 20,000 by up to 0.001.
+
+        All float64 ops then depend on variables alone, and fold away where those are frozen.
+        """
+        center, scale = center_and_scale(TENSORS, self._read(), method)
+        rounded = tf.cast(center, dtype)
+        remainder = center - tf.cast(rounded, tf.float64)
+        return rounded, tf.cast(remainder, dtype), tf.cast(scale, dtype)
+
+    def _read(self) -> Moments:
+        return Moments(*(variable.read_value() for variable in self._variables))
+
+    def _add(self, batch: Moments) -> tf.Operation:
+        if tf.distribute.has_strategy() and (replica := tf.distribute.get_replica_context()):
+            return replica.merge_call(self._add_replicas, args=(batch,))
+        # The mutex lives beside the variables, so every worker of a cluster finds the same one.
+        with tf1.colocate_with(self.count), tf.control_dependencies(batch):
+            lock = tf.raw_ops.MutexLock(mutex=tf.raw_ops.MutexV2(shared_name=f"{self.name}/mutex"))
+            with tf.control_dependencies([lock]):
+                assigned = self._assign(combine(TENSORS, self._read(), batch))
+            with tf.control_dependencies([assigned]):
+                return tf.raw_ops.ConsumeMutexLock(mutex_lock=lock)
+
+    def _add_replicas(self, strategy: tf.distribute.Strategy, batches: Moments) -> tf.Operation:
+        total = self._read()
+        for batch in strategy.experimental_local_results(batches):
+            total = combine(TENSORS, total, batch)
+        return self._assign(total)
+
+    def _assign(self, moments: Moments) -> tf.Operation:
+        with tf.control_dependencies(moments):
+            pairs = zip(self._variables, moments, strict=True)
+            return tf.group([variable.assign(value, read_value=False) for variable, value in pairs])
+
+
+def _as_tensor(values: Any) -> tf.Tensor:
+    """Python's floats stay float64, as they do in NumPy."""
+    return tf.convert_to_tensor(values if tf.is_tensor(values) else np.asarray(values))
+
+
+def _variable(name: str, value: np.ndarray) -> tf.Variable:
+    return tf1.get_variable(
+        name,
+        np.shape(value),
+        tf.float64,
+        initializer=tf1.constant_initializer(np.asarray(value, np.float64), tf.float64),
+        regularizer=tf1.no_regularizer,
+        trainable=False,
+        use_resource=True,
+    )
