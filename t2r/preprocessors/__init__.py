@@ -5,5 +5,17 @@ from t2r.preprocessors.base import (
     NoOpPreprocessor,
     SpecTransformationPreprocessor,
 )
+from t2r.preprocessors.image_ops import center_crop, color_jitter, depth_noise, random_crop, resize
+from t2r.preprocessors.images import ImagePreprocessor
 
-__all__ = ["AbstractPreprocessor", "NoOpPreprocessor", "SpecTransformationPreprocessor"]
+__all__ = [
+    "AbstractPreprocessor",
+    "ImagePreprocessor",
+    "NoOpPreprocessor",
+    "SpecTransformationPreprocessor",
+    "center_crop",
+    "color_jitter",
+    "depth_noise",
+    "random_crop",
+    "resize",
+]

@@ -1,0 +1,87 @@
+"""Transforms of image batches, shaped (batch, ..., height, width, channels).
+
+Randomness is drawn once for each example, so the frames of a window are treated alike. It follows
+from the run's seed and the step. Colours run from 0 to 1.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from t2r.compat import tf
+from t2r.errors import SpecError
+from t2r.numerics import random_normal, random_uniform
+
+_RGB_TO_YIQ = np.float32([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+
+
+def center_crop(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
+    top, left = (margin // 2 for margin in _margins(images, size))
+    return images[..., top : top + size[0], left : left + size[1], :]
+
+
+def random_crop(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
+    """Cuts each example at a place of its own."""
+    for axis, margin, length in zip((-3, -2), _margins(images, size), size, strict=True):
+        start = random_uniform([tf.shape(images)[0], 1], maxval=margin + 1.0, name="crop")
+        wanted = tf.minimum(tf.cast(start, tf.int32), margin) + tf.range(length)
+        images = tf.gather(images, wanted, axis=images.shape.rank + axis, batch_dims=1)
+    return tf.ensure_shape(images, [*images.shape[:-3], *size, images.shape[-1]])
+
+
+def resize(images: tf.Tensor, size: Sequence[int], method: str = "bilinear") -> tf.Tensor:
+    """Resizes by a method of `tf.image.resize`, to float32 on the scale of the input."""
+    if tuple(images.shape[-3:-1]) == tuple(size):
+        return tf.cast(images, tf.float32)
+    frames = tf.image.resize(tf.reshape(images, [-1, *images.shape[-3:]]), size, method)
+    shape = [images.shape[0] or -1, *images.shape[1:-3], *size, images.shape[-1]]
+    return tf.reshape(tf.cast(frames, tf.float32), shape)
+
+
+def color_jitter(
+    images: tf.Tensor,
+    brightness: float = 0.0,
+    contrast: float = 0.0,
+    saturation: float = 0.0,
+    hue: float = 0.0,
+) -> tf.Tensor:
+    """Changes the colours of RGB images, each amount by up to so much either way.
+
+    `brightness` is added. `contrast` and `saturation` scale by 1 plus the amount, about middle
+    grey and about each pixel's grey. `hue` is a share of a full turn.
+    """
+
+    def draw(limit: float) -> tf.Tensor:
+        return random_uniform([tf.shape(images)[0], 1, 1], -limit, limit, name="color")
+
+    # In YIQ a change of hue is a rotation and one of saturation a scaling: one matrix does all.
+    angle, chroma, gain = draw(2 * math.pi * hue), 1 + draw(saturation), 1 + draw(contrast)
+    change = np.diag(np.float32([1, 0, 0])) + chroma * (
+        tf.cos(angle) * np.diag(np.float32([0, 1, 1]))
+        + tf.sin(angle) * np.float32([[0, 0, 0], [0, 0, -1], [0, 1, 0]])
+    )
+    matrix = gain * tf.matmul(tf.matmul(np.linalg.inv(_RGB_TO_YIQ), change), _RGB_TO_YIQ)
+    pixels = tf.reshape(images, [tf.shape(images)[0], -1, 3])
+    pixels = tf.matmul(pixels, matrix, transpose_b=True) + ((1 - gain) / 2 + draw(brightness))
+    return tf.reshape(tf.clip_by_value(pixels, 0.0, 1.0), tf.shape(images))
+
+
+def depth_noise(depths: tf.Tensor, stddev: float = 0.0, dropout: float = 0.0) -> tf.Tensor:
+    """Gives each pixel a relative error of `stddev`, and zeroes a share `dropout` of them.
+
+    A depth of 0, which sensors report for no reading, stays 0.
+    """
+    shape = [tf.shape(depths)[0], *[1] * (depths.shape.rank - 4), *depths.shape[-3:]]
+    factor = tf.maximum(random_normal(shape, 1.0, stddev, name="depth"), 0.0)
+    return depths * tf.where(random_uniform(shape, name="depth") < dropout, 0.0, factor)
+
+
+def _margins(images: tf.Tensor, size: Sequence[int]) -> list[int]:
+    margins = [have - want for have, want in zip(images.shape[-3:-1], size, strict=True)]
+    if min(margins) < 0 or min(size) < 1:
+        raise SpecError(
+            f"Cannot crop {tuple(size)} out of images of {tuple(images.shape[-3:-1])}. Choose a "
+            "crop that fits."
+        )
+    return margins

@@ -1,0 +1,109 @@
+"""The preprocessor for cameras."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gin
+
+from t2r.compat import TRAIN, tf
+from t2r.errors import ConfigError, did_you_mean
+from t2r.preprocessors import image_ops
+from t2r.preprocessors.base import SpecTransformationPreprocessor
+from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
+
+Size = Sequence[int]
+
+_SMALLEST_SIDE = 8
+
+
+@gin.configurable(module="t2r.preprocessors")
+class ImagePreprocessor(SpecTransformationPreprocessor):
+    """Crops each image, resizes it to the model's spec and, in training, adds noise.
+
+    Evaluation and exports take the centre crop, and add no noise. Dtypes stay as they are.
+
+    Args:
+        stored_size: The (height, width) in the data and at the export's inputs, for all images
+            or by key. By default it is the model's.
+        crop: A (height, width), or a share of each side such as 0.9.
+        brightness, contrast, saturation, hue: For RGB images; see `color_jitter`.
+        depth_stddev, depth_dropout: For one-channel images that are not uint8; see `depth_noise`.
+        keys: The features to treat. By default, all that are shaped like images.
+    """
+
+    def __init__(
+        self,
+        stored_size: Size | Mapping[str, Size] | None = None,
+        crop: Size | float | None = None,
+        brightness: float = 0.0,
+        contrast: float = 0.0,
+        saturation: float = 0.0,
+        hue: float = 0.0,
+        depth_stddev: float = 0.0,
+        depth_dropout: float = 0.0,
+        keys: Sequence[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._stored_size, self._crop, self._keys = stored_size, crop, keys
+        self._jitter = (brightness, contrast, saturation, hue)
+        self._depth_noise = (depth_stddev, depth_dropout)
+        if not all(0 <= amount <= 1 for amount in (*self._jitter, *self._depth_noise)):
+            raise ConfigError("ImagePreprocessor's amounts of jitter and noise must be in [0, 1].")
+        if isinstance(crop, int | float) and not 0 < crop <= 1:
+            raise ConfigError(f"crop is {crop}; expected a share in (0, 1], or (height, width).")
+
+    def _transform_in_feature_specification(self, tensor_spec_struct: TensorSpecStruct) -> Any:
+        for key in self._image_keys(tensor_spec_struct):
+            sizes = self._stored_size
+            if size := sizes.get(key) if isinstance(sizes, Mapping) else sizes:
+                *window, _, _, channels = tensor_spec_struct[key].shape
+                self.update_spec(tensor_spec_struct, key, shape=(*window, *size, channels))
+        return tensor_spec_struct
+
+    def _preprocess_fn(self, features: Any, labels: Any, mode: str) -> tuple[Any, Any]:
+        specs = self.get_out_feature_specification(mode)
+        for key in self._image_keys(specs):
+            if key in features:
+                features[key] = self._transform(features[key], specs[key], mode == TRAIN)
+        return features, labels
+
+    def _transform(self, images: tf.Tensor, spec: ExtendedTensorSpec, training: bool) -> tf.Tensor:
+        if (crop := self._crop) is not None:
+            if isinstance(crop, int | float):
+                crop = [max(round(side * crop), 1) for side in images.shape[-3:-1]]
+            images = (image_ops.random_crop if training else image_ops.center_crop)(images, crop)
+        is_depth = spec.shape[-1] == 1 and spec.dtype != tf.uint8
+        # Blending depths would put points in the air between an object and what is behind it.
+        images = image_ops.resize(images, spec.shape[-3:-1], "nearest" if is_depth else "bilinear")
+        if training and is_depth and any(self._depth_noise):
+            images = image_ops.depth_noise(images, *self._depth_noise)
+        if training and spec.shape[-1] == 3 and any(self._jitter):
+            white = spec.dtype.max if spec.dtype.is_integer else 1.0
+            images = image_ops.color_jitter(images / white, *self._jitter) * white
+        if spec.dtype.is_integer:
+            images = tf.minimum(images + 0.5, spec.dtype.max)
+        return tf.cast(images, spec.dtype)
+
+    def _image_keys(self, specs: TensorSpecStruct) -> list[str]:
+        images = [key for key, spec in specs.items() if is_image(spec)]
+        sized = self._stored_size if isinstance(self._stored_size, Mapping) else ()
+        for key in (*(self._keys or ()), *sized):
+            if key not in images:
+                raise ConfigError(
+                    f"ImagePreprocessor names '{key}', but the model's images are {images}."
+                    + did_you_mean(key, images)
+                )
+        return images if self._keys is None else list(self._keys)
+
+
+def is_image(spec: ExtendedTensorSpec) -> bool:
+    """Whether a spec ends in the (height, width, channels) of a picture or a depth map."""
+    shape = spec.shape
+    return (
+        spec.dtype in (tf.uint8, tf.uint16, tf.float32)
+        and (shape.rank or 0) >= 3
+        and shape[-3:].is_fully_defined()
+        and min(shape[-3:-1]) >= _SMALLEST_SIDE
+        and shape[-1] in (1, 3, 4)
+    )
