@@ -54,7 +54,7 @@ def combine(ops: Any, old: Moments, new: Moments) -> Moments:
     )
 
 
-def center_and_scale(ops: Any, moments: Moments, method: str) -> tuple[Any, Any]:
+def center_and_scale(ops: Any, moments: Moments, method: str, min_scale: float) -> tuple[Any, Any]:
     """What 'standard' or 'range' subtracts, and then divides by.
 
     A constant column has the scale 1. Dividing by its spread would turn the slightest movement
@@ -66,7 +66,7 @@ def center_and_scale(ops: Any, moments: Moments, method: str) -> tuple[Any, Any]
         center = (moments.maximum + moments.minimum) / 2
         scale = (moments.maximum - moments.minimum) / 2
     is_constant = scale <= _CONSTANT_ABSOLUTE + _CONSTANT_RELATIVE * ops.abs(center)
-    return center, ops.where(is_constant, ops.ones_like(scale), scale)
+    return center, ops.maximum(ops.where(is_constant, ops.ones_like(scale), scale), min_scale)
 
 
 def check_normalization(method: str, clip: float | None = None) -> None:

@@ -70,27 +70,33 @@ class NumpyRunningStatistics:
         self._moments = combine(np, self._moments, moments_of(other, self.shape))
 
     def normalize(
-        self, values: Any, method: str = "standard", clip: float | None = None
+        self,
+        values: Any,
+        method: str = "standard",
+        clip: float | None = None,
+        min_scale: float = 0.0,
     ) -> np.ndarray:
         """See `RunningStatistics.normalize`."""
         check_normalization(method, clip)
-        values, center, scale = self._prepare(values, method)
+        values, center, scale = self._prepare(values, method, min_scale)
         normalized = ((values - center) / scale).astype(values.dtype)
         return normalized if clip is None else np.clip(normalized, -clip, clip)
 
-    def denormalize(self, values: Any, method: str = "standard") -> np.ndarray:
+    def denormalize(
+        self, values: Any, method: str = "standard", min_scale: float = 0.0
+    ) -> np.ndarray:
         """Undoes `normalize`, but for its clipping."""
         check_normalization(method)
-        values, center, scale = self._prepare(values, method)
+        values, center, scale = self._prepare(values, method, min_scale)
         return (values * scale + center).astype(values.dtype)
 
-    def _prepare(self, values: Any, method: str) -> tuple[np.ndarray, Any, Any]:
+    def _prepare(self, values: Any, method: str, min_scale: float) -> tuple[np.ndarray, Any, Any]:
         values = np.asarray(values)
         check_shape(values, self.shape)
         values = values if values.dtype == np.float64 else values.astype(np.float32)
         if method == "none":
             return values, 0.0, 1.0
-        return values, *center_and_scale(np, self._moments, method)
+        return values, *center_and_scale(np, self._moments, method, min_scale)
 
 
 def moments_of(statistics: NumpyRunningStatistics, shape: tuple[int, ...]) -> Moments:

@@ -80,7 +80,11 @@ class RunningStatistics:
             yield
 
     def normalize(
-        self, values: Any, method: str = "standard", clip: float | None = None
+        self,
+        values: Any,
+        method: str = "standard",
+        clip: float | None = None,
+        min_scale: float = 0.0,
     ) -> tf.Tensor:
         """Returns float32, or float64 for float64.
 
@@ -88,21 +92,24 @@ class RunningStatistics:
             values: Of this shape, under any leading dimensions.
             method: 'standard' for mean 0 and deviation 1, 'range' for [-1, 1], or 'none'.
             clip: Limits the result to [-clip, clip].
+            min_scale: The least that a column is divided by. With 1, none is magnified.
         """
         check_normalization(method, clip)
         values = self._as_floats(values)
         if method != "none":
-            center, remainder, scale = self._affine(method, values.dtype)
+            center, remainder, scale = self._affine(method, min_scale, values.dtype)
             values = (values - center - remainder) / scale
         return values if clip is None else tf.clip_by_value(values, -clip, clip)
 
-    def denormalize(self, values: Any, method: str = "standard") -> tf.Tensor:
+    def denormalize(
+        self, values: Any, method: str = "standard", min_scale: float = 0.0
+    ) -> tf.Tensor:
         """Undoes `normalize`, but for its clipping."""
         check_normalization(method)
         values = self._as_floats(values)
         if method == "none":
             return values
-        center, remainder, scale = self._affine(method, values.dtype)
+        center, remainder, scale = self._affine(method, min_scale, values.dtype)
         return values * scale + remainder + center
 
     def to_numpy(self, session: tf1.Session) -> NumpyRunningStatistics:
@@ -120,12 +127,14 @@ class RunningStatistics:
         check_shape(values, self.shape)
         return values if values.dtype == tf.float64 else tf.cast(values, tf.float32)
 
-    def _affine(self, method: str, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    def _affine(
+        self, method: str, min_scale: float, dtype: tf.DType
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The centre comes in two parts, since float32 rounds one near 20,000 by up to 0.001.
 
         All float64 ops then depend on variables alone, and fold away where those are frozen.
         """
-        center, scale = center_and_scale(TENSORS, self._read(), method)
+        center, scale = center_and_scale(TENSORS, self._read(), method, min_scale)
         rounded = tf.cast(center, dtype)
         remainder = center - tf.cast(rounded, tf.float64)
         return rounded, tf.cast(remainder, dtype), tf.cast(scale, dtype)

@@ -79,6 +79,16 @@ def test_both_kinds_normalise_as_the_formula_says_and_back(session, method):
         )
 
 
+def test_a_least_scale_shrinks_wide_columns_and_only_centres_narrow_ones(session):
+    values = np.array([[100, 0.1], [300, 0.3]])
+    in_graph = RunningStatistics([2], initial=twin(values))
+    session.run(tf1.global_variables_initializer())
+    for statistics, run in [(in_graph, session.run), (twin(values), np.asarray)]:
+        normalized = run(statistics.normalize(values, min_scale=1))
+        np.testing.assert_allclose(normalized, [[-1, -0.1], [1, 0.1]])
+        np.testing.assert_allclose(run(statistics.denormalize(normalized, min_scale=1)), values)
+
+
 @pytest.mark.parametrize("method", ["standard", "range"])
 def test_a_constant_column_that_moves_slightly_stays_small(session, method):
     statistics = RunningStatistics([2], initial=twin(np.array([[7, 0], [7, 1e-7]])))
