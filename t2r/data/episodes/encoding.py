@@ -17,6 +17,7 @@ MAX_KEYS = 1024
 MAX_NESTING = 16
 
 _COMPRESSED_FROM = 4096  # Values in one step; a depth map, say.
+_VALUES_AT_ONCE = 1 << 16  # As Python objects they take eight times the memory.
 
 Column = np.ndarray | EncodedFrames
 
@@ -36,7 +37,7 @@ class EpisodeColumns:
         _check_keys(metadata)
         self.steps = {key: self._column(key, value) for key, value in steps.items()}
         self.metadata = {key: self._column(key, [value]) for key, value in metadata.items()}
-        position = np.arange(_common_length(self.steps))
+        position = np.arange(common_length({key: len(rows) for key, rows in self.steps.items()}))
         flags = {
             "is_first": position == 0,
             "is_last": position == position[-1],
@@ -89,13 +90,15 @@ class EpisodeColumns:
             _check_same_keys(features, columns)
             for key, feature in features.items():
                 values = _stored_values(feature, _fitted(key, feature, columns[key]))
-                size += sum(map(len, values)) if feature.stored_dtype == "string" else 0
+                size += _most_bytes(values)
                 if size > MAX_EPISODE_BYTES:
                     raise DataError(
                         f"With '{key}' the episode passes 2 GiB, the most that a record holds. "
                         "Store its images as JPEG, or cut it into shorter episodes."
                     )
-                value_list(example.features.feature[feature.field], feature).extend(values)
+                stored = value_list(example.features.feature[feature.field], feature)
+                for start in range(0, len(values), _VALUES_AT_ONCE):
+                    stored.extend(values[start : start + _VALUES_AT_ONCE].tolist())
         return example.SerializeToString(deterministic=True)
 
 
@@ -128,11 +131,13 @@ def _text(key: str, array: np.ndarray) -> np.ndarray:
     return np.array(items, object).reshape(array.shape)
 
 
-def _common_length(steps: Mapping[str, Column]) -> int:
-    lengths = {len(column): key for key, column in reversed(list(steps.items()))}
+def common_length(by_key: Mapping[str, int]) -> int:
+    lengths = {length: key for key, length in reversed(list(by_key.items()))}
     if len(lengths) > 1:
         found = ", ".join(f"'{key}' has {length}" for length, key in sorted(lengths.items()))
-        raise DataError(f"The keys have unequal numbers of steps: {found}. Give each one a row.")
+        raise DataError(
+            f"The keys have unequal numbers of steps: {found}. Each needs a row for every step."
+        )
     if not any(lengths):
         raise DataError("The episode has no steps.")
     return next(iter(lengths))
@@ -176,13 +181,19 @@ def _fitted(key: str, feature: Feature, column: Column) -> Column:
     )
 
 
-def _stored_values(feature: Feature, column: Column) -> list[Any]:
+def _stored_values(feature: Feature, column: Column) -> np.ndarray:
     if isinstance(column, EncodedFrames):
-        return column.files
+        return np.array(column.files, object)
     if feature.is_image:  # Readers go by content, so a PNG may stand among JPEGs.
-        return encode_frames(column).files
+        return np.array(encode_frames(column).files, object)
     if feature.encoding == "zlib":
-        return [zlib.compress(row.tobytes(), level=1) for row in column]
+        return np.array([zlib.compress(row.tobytes(), level=1) for row in column], object)
     if feature.stored_dtype == "int64":
         column = column.astype(np.int64)  # A large uint64 wraps round, as it does in TFDS.
-    return column.ravel().tolist()
+    return column.ravel()
+
+
+def _most_bytes(values: np.ndarray) -> int:
+    if values.dtype == object:
+        return sum(len(value) + 6 for value in values)
+    return len(values) * (4 if values.dtype == np.float32 else 10)

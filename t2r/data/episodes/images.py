@@ -49,6 +49,21 @@ def encode_frames(frames: Iterable[np.ndarray], jpeg_quality: int | None = None)
     return EncodedFrames(files, shape, dtype, encoding)
 
 
+def inspect_file(file: bytes) -> tuple[tuple[int, ...], str, str] | None:
+    """The shape, dtype and encoding of an intact PNG or JPEG, and None for any other bytes."""
+    if file.startswith(b"\x89PNG"):
+        encoding, dtype = "png", "uint16" if file[24:25] == b"\x10" else "uint8"  # The bit depth.
+    elif file.startswith(b"\xff\xd8\xff"):
+        encoding, dtype = "jpeg", "uint8"
+    else:
+        return None
+    try:
+        with eagerly():
+            return tuple(decode_frame(file, dtype).shape), dtype, encoding
+    except tf.errors.InvalidArgumentError:
+        return None
+
+
 def decode_frame(file: Any, dtype: str = "uint8", channels: int | None = None) -> tf.Tensor:
     """Decodes a PNG or a JPEG: the op goes by content."""
     if dtype == "float32":  # TFDS keeps the four bytes of a float in the four channels of a PNG.

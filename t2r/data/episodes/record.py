@@ -1,6 +1,7 @@
 """From an episode's `tf.Example` to NumPy arrays."""
 
 import dataclasses
+import itertools
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -95,9 +96,9 @@ class EpisodeRecord:
         except (ValueError, zlib.error) as error:
             raise self._damaged(f"'{feature.field}' does not decode to {feature}") from error
 
-    def frames(self, feature: Feature) -> Iterator[np.ndarray]:
+    def frames(self, feature: Feature, stride: int = 1) -> Iterator[np.ndarray]:
         """An image feature's frames, one at a time."""
-        for step, file in enumerate(self._values(feature)):
+        for step, file in itertools.islice(enumerate(self._values(feature)), 0, None, stride):
             try:
                 with eagerly():
                     frame = decode_frame(file, feature.dtype, feature.shape[-1]).numpy()

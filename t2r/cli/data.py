@@ -1,0 +1,136 @@
+"""`t2r data import` and `t2r data show`."""
+
+import argparse
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from t2r.log import logger
+
+if TYPE_CHECKING:
+    from t2r.data.summary import FeatureSummary, Summary
+
+_REASONS_SHOWN = 3
+_SPEC_OPTIONS = ("name", "data_format", "is_sequence", "is_optional", "varlen_default_value")
+
+
+def add_parser(subparsers: Any) -> None:
+    data = subparsers.add_parser("data", help="convert and describe episodes")
+    commands = data.add_subparsers(metavar="COMMAND", required=True)
+
+    about = "convert LeRobot, robomimic HDF5 or .npz episodes into a store"
+    convert = commands.add_parser("import", help=about, description=about)
+    convert.add_argument("source", metavar="SRC", help="a file or folder, which is only read")
+    convert.add_argument("destination", metavar="DST", help="the new store's folder")
+    convert.add_argument(
+        "--skip-missing", action="store_true", help="import the complete episodes, count the rest"
+    )
+    convert.add_argument(
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="leave out a key, all below it, or a pattern such as 'observation/*depth'; repeats",
+    )
+    convert.add_argument(
+        "--jpeg", type=int, metavar="QUALITY", help="store frames as JPEG (1 to 100), not as PNG"
+    )
+    convert.add_argument("--json", action="store_true", help="print the result as JSON")
+    convert.set_defaults(run=_import)
+
+    about = "print the counts, specs and statistics of a store or of TFRecords"
+    show = commands.add_parser("show", help=about, description=about)
+    show.add_argument("path", metavar="PATH", help="a store, or record files, a glob or a folder")
+    show.add_argument("--split", help="the split of a store (default: train)")
+    output = show.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="print JSON, with every column")
+    output.add_argument("--gin", action="store_true", help="print the specs as gin")
+    show.set_defaults(run=_show)
+
+
+def _import(arguments: argparse.Namespace) -> None:
+    from t2r.data.importers.convert import import_episodes
+
+    report = import_episodes(
+        arguments.source,
+        arguments.destination,
+        skip_missing=arguments.skip_missing,
+        exclude=arguments.exclude,
+        jpeg_quality=arguments.jpeg,
+    )
+    for reason in report.skipped[:_REASONS_SHOWN]:
+        logger.warning("Skipped %s", reason)
+    if len(report.skipped) > _REASONS_SHOWN:
+        logger.warning("Skipped %d more; --json lists all.", len(report.skipped) - _REASONS_SHOWN)
+    if arguments.json:
+        print(json.dumps(vars(report)))
+        return
+    counts = f"{_count(report.episodes, 'episode')} and {_count(report.steps, 'step')}"
+    skipped = f" Skipped {_count(len(report.skipped), 'episode')}." if report.skipped else ""
+    print(f"Imported {counts} into {report.path} ({_splits(report.splits)}).{skipped}")
+
+
+def _show(arguments: argparse.Namespace) -> None:
+    from t2r.data.summary import summarize
+
+    summary = summarize(arguments.path, arguments.split)
+    if arguments.json:
+        print(json.dumps(summary.to_json()))
+    else:
+        print("\n".join(_as_gin(summary) if arguments.gin else _as_text(summary)))
+    for warning in summary.warnings:
+        logger.warning(warning)
+
+
+def _as_text(summary: "Summary") -> Iterator[str]:
+    if summary.episodes is None:
+        yield _count(summary.steps, "record")
+    else:
+        splits = f" (episodes by split: {_splits(summary.splits)})" if summary.splits else ""
+        yield f"{_count(summary.episodes, 'episode')}, {_count(summary.steps, 'step')}{splits}"
+    for heading, features in (("key", summary.features), ("metadata", summary.metadata)):
+        if features:
+            rows = [[heading, "dtype", "shape", "mean", "std", "min", "max"]]
+            rows += [[key, *_cells(feature)] for key, feature in features.items()]
+            widths = [max(len(row[i]) for row in rows if len(row) > i + 1) for i in range(6)]
+            yield ""
+            yield from ("  ".join(map(str.ljust, row, [*widths, 0])).rstrip() for row in rows)
+
+
+def _cells(feature: "FeatureSummary") -> list[str]:
+    """Where a key has several columns, the mean and the deviation are shown as spans."""
+    spec, statistics = feature.spec, feature.statistics
+    cells = [f"{spec.dtype.name} {spec.data_format or ''}".strip(), str(tuple(spec.shape))]
+    if not statistics.count:
+        return [*cells, repr((feature.example or b"")[:60].decode(errors="replace"))]
+    for values in (statistics.mean, statistics.variance**0.5):
+        cells.append(
+            " to ".join(dict.fromkeys(f"{end:.4g}" for end in (values.min(), values.max())))
+        )
+    return [*cells, f"{statistics.minimum.min():.4g}", f"{statistics.maximum.max():.4g}"]
+
+
+def _as_gin(summary: "Summary") -> Iterator[str]:
+    """A macro for each key, to use as in `feature_spec = {'state': %OBSERVATION_STATE}`."""
+    taken: set[str] = set()
+    for key, feature in summary.features.items():
+        spec, scope = feature.spec, re.sub(r"\W|^(?=\d)", "_", key, flags=re.ASCII).lower()
+        while scope in taken:
+            scope += "_"
+        taken.add(scope)
+        settings = {"shape": tuple(spec.shape), "dtype": spec.dtype.name}
+        settings |= {name: getattr(spec, name) for name in _SPEC_OPTIONS}
+        yield f"{scope.upper()} = @{scope}/ExtendedTensorSpec()"
+        for name, value in settings.items():
+            if value is not None and value is not False:
+                yield f"{scope}/ExtendedTensorSpec.{name} = {value!r}"
+        yield ""
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _splits(splits: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in splits.items())
