@@ -5,10 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from tensorflow.python.eager import context
+from tensorflow.python.ops import handle_data_util
 
 from t2r.compat import tf, tf1
-
-_FIRST_MODEL_OP = 1 << 20
 
 
 def as_op(element: Any) -> tf.Operation:
@@ -30,15 +29,6 @@ def ancestors(elements: Iterable[Any], stop: Collection[tf.Operation] = ()) -> l
     return sorted(seen, key=lambda op: op._id)
 
 
-def pin_op_seeds() -> None:
-    """Makes the initial weights independent of the input pipeline.
-
-    A random op is seeded by its position in the graph, and the pipeline's ops come first.
-    """
-    graph = tf1.get_default_graph()
-    graph._next_id_counter = max(graph._next_id_counter, _FIRST_MODEL_OP)
-
-
 @contextlib.contextmanager
 def eagerly() -> Iterator[None]:
     """Runs ops at once, on the CPU, even while a graph is being built or eager mode is off."""
@@ -58,3 +48,28 @@ def close_summary_writer(folder: str) -> None:
         writer = cache._cache.pop(folder, None)
     if writer is not None:
         writer.close()
+
+
+def copy_ops(ops: Iterable[tf.Operation], replaced: dict[Any, tf.Tensor]) -> dict[Any, Any]:
+    """Copies `ops`, oldest first, into the default graph, which may be a function's.
+
+    `replaced` maps references of tensors to what the copies read in their place. Returns it with
+    the copies' outputs added, and with each copied op as a key of its own.
+    """
+    graph, copies = tf1.get_default_graph(), dict(replaced)
+    for op in ops:
+        attrs = {name: value for name, value in op.node_def.attr.items() if name != "_class"}
+        after = [copies[control] for control in op.control_inputs if control in copies]
+        with tf.device(op.device or tf1.DeviceSpec()), tf.control_dependencies(after):
+            copy = copies[op] = graph._create_op_internal(
+                op.type,
+                [copies.get(tensor.ref(), tensor) for tensor in op.inputs],
+                [output.dtype for output in op.outputs],
+                name=op.name,
+                attrs=attrs,
+            )
+        for old, new in zip(op.outputs, copy.outputs, strict=True):
+            new.set_shape(old.shape)
+            handle_data_util.copy_handle_data(old, new)
+            copies[old.ref()] = new
+    return copies

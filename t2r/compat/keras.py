@@ -97,3 +97,7 @@ def has_automatic_name(layer: Any) -> bool:
 
     stem = to_snake_case(type(layer).__name__)
     return layer.name == stem or layer.name.removeprefix(f"{stem}_").isdigit()
+
+
+def has_own_weights(layer: Any) -> bool:
+    return bool(layer._trainable_weights or layer._non_trainable_weights)

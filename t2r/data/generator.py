@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gin
@@ -46,6 +46,7 @@ class AbstractInputGenerator(abc.ABC):
     _preprocessor: AbstractPreprocessor | None = None
     _feature_spec: TensorSpecStruct
     _label_spec: TensorSpecStruct
+    optional_features_read: Sequence[str] = ()  # Those that the last dataset had.
 
     @property
     def batch_size(self) -> int:
@@ -86,6 +87,10 @@ class AbstractInputGenerator(abc.ABC):
                 f"{type(self).__name__}.create_dataset returned {dataset!r}; expected a "
                 "tf.data.Dataset of (features, labels) batches."
             )
+        present = list(flatten_spec_structure(spec[0]))
+        self.optional_features_read = [
+            key for key, each in self._feature_spec.items() if each.is_optional and key in present
+        ]
         return dataset
 
     def _preprocess(self, dataset: tf.data.Dataset, mode: str, params: Params) -> tf.data.Dataset:

@@ -52,14 +52,16 @@ def random_uniform(
 ) -> tf.Tensor:
     """Uniform float32 values in [minval, maxval), seeded by `step_seed(name)`."""
     seed = tf.bitcast(step_seed(name), tf.uint64)
-    # Philox with an explicit key and counter is the one generator on which TensorFlow's kernels
-    # and XLA's agree. The step goes in the counter's high word; the values count up the low one.
-    unit = tf.raw_ops.StatelessRandomUniformV2(
+    # Philox's raw bits are all that TensorFlow's kernels and XLA's agree on, so the floats are made
+    # here. The step goes in the counter's high word; the values count up the low one.
+    bits = tf.raw_ops.StatelessRandomUniformFullIntV2(
         shape=tf.cast(shape, tf.int32),
         key=seed[:1],
         counter=tf.stack([tf.constant(0, tf.uint64), seed[1]]),
         alg=tf.random.Algorithm.PHILOX.value,
+        dtype=tf.int32,
     )
+    unit = tf.cast(tf.bitwise.bitwise_and(bits, 2**23 - 1), tf.float32) * 2.0**-23
     return minval + unit * (maxval - minval)
 
 

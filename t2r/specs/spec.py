@@ -6,6 +6,7 @@ import numpy as np
 
 from t2r.compat import tf
 from t2r.errors import SpecError
+from t2r.manifest.spec import StoredSpec
 
 _EXTRAS = (
     "is_optional",
@@ -100,7 +101,8 @@ class ExtendedTensorSpec(tf.TensorSpec):
         """The spec of a spec, tensor or array."""
         if isinstance(value, cls):
             return value
-        return cls.from_spec(value) if isinstance(value, tf.TensorSpec) else cls.from_tensor(value)
+        is_spec = isinstance(value, tf.TensorSpec | StoredSpec)
+        return cls.from_spec(value) if is_spec else cls.from_tensor(value)
 
     def _arguments(self) -> tuple[Any, ...]:
         extras = (getattr(self, name) for name in _EXTRAS)

@@ -1,0 +1,70 @@
+"""What a variable's name says: whether it is a weight, or state that training keeps about one."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+from t2r.errors import ConfigError, did_you_mean
+
+AVERAGE = "/ExponentialMovingAverage"
+VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"  # Ends each variable's key in an object-based checkpoint.
+
+# The collection of the variables that the optimizer and the train op created.
+TRAINING_STATE = "t2r_training_state"
+
+_COUNTER = re.compile(
+    r"(.*/)?(global_step|beta[12]_power(_\d+)?|save_counter|_CHECKPOINTABLE_OBJECT_GRAPH)"
+    r"|(optimizer|keras_api|training(_\d+)?/[A-Z]\w*)/.*"
+)
+_SLOT = re.compile(r"(.+?)(/part_\d+|/t_\d+)?/[A-Z]\w*")
+_KERAS_SLOT = re.compile(r"training(?:_\d+)?/[A-Z]\w*/(.+)()/\w+")
+
+VariableFilter = Callable[[Any], bool] | str | Collection[str]
+
+
+def owner_of(name: str, names: Collection[str]) -> str | None:
+    """The variable among `names` that `name` is an optimizer slot or a moving average of."""
+    if "/.OPTIMIZER_SLOT/" in name:
+        return name.partition("/.OPTIMIZER_SLOT/")[0] + VALUE
+    match = _KERAS_SLOT.fullmatch(name) or _SLOT.fullmatch(name)
+    if match is None:
+        return None
+    return next((o for o in (match[1] + (match[2] or ""), match[1]) if o in names), None)
+
+
+def is_training_state(name: str, names: Collection[str]) -> bool:
+    return bool(owner_of(name, names) or _COUNTER.fullmatch(name.removesuffix(VALUE)))
+
+
+def compile_pattern(pattern: str, setting: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except (re.error, TypeError) as error:
+        raise ConfigError(
+            f"{setting} has {pattern!r}, which is no regular expression: {error}."
+        ) from None
+
+
+def select(variables: Iterable[Any], chooser: VariableFilter | None, setting: str) -> list[Any]:
+    """The variables that a predicate, or any of some regular expressions, chooses."""
+    variables = list(variables)
+    if chooser is None:
+        return variables
+    if callable(chooser):
+        return [variable for variable in variables if chooser(variable)]
+    names = [variable.name.removesuffix(":0") for variable in variables]
+    chosen: set[str] = set()
+    for pattern in [chooser] if isinstance(chooser, str) else chooser:
+        matches = set(filter(compile_pattern(pattern, setting).search, names))
+        if not matches:
+            raise matches_nothing(setting, pattern, names, "the model")
+        chosen |= matches
+    return [variable for variable, name in zip(variables, names, strict=True) if name in chosen]
+
+
+def matches_nothing(setting: str, pattern: str, names: Collection[str], where: str) -> ConfigError:
+    shown = ", ".join(list(names)[:8]) + (", ..." if len(names) > 8 else "")
+    return ConfigError(
+        f"{setting}: '{pattern}' matches no variable of {where}.{did_you_mean(pattern, names)} "
+        f"Its variables are {shown}"
+    )

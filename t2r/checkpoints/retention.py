@@ -1,0 +1,91 @@
+"""Which checkpoints to keep. One stays while any rule wants it, and the newest always does.
+
+A rule decides from the checkpoints that are there, so it holds across restarts.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Protocol, runtime_checkable
+
+import gin
+
+from t2r.checkpoints.folder import Checkpoint
+from t2r.errors import ConfigError, did_you_mean
+
+
+@runtime_checkable
+class KeepRule(Protocol):
+    def keep(self, checkpoints: Sequence[Checkpoint], run_started: float) -> Iterable[Checkpoint]:
+        """Chooses among `checkpoints`, which are oldest first."""
+
+
+def _positive(value: float, setting: str) -> float:
+    if not isinstance(value, int | float) or value <= 0:
+        raise ConfigError(f"{setting} must be a number above 0; got {value!r}.")
+    return value
+
+
+@gin.configurable(module="t2r.checkpoints")
+class KeepLast:
+    """The newest `count` checkpoints."""
+
+    def __init__(self, count: int = 5) -> None:
+        self._count = int(_positive(count, "KeepLast.count"))
+
+    def keep(self, checkpoints: Sequence[Checkpoint], run_started: float) -> Iterable[Checkpoint]:
+        return checkpoints[-self._count :]
+
+
+@gin.configurable(module="t2r.checkpoints")
+class KeepEvery:
+    """The first checkpoint at or after each multiple of `steps`, or of `hours` since the start."""
+
+    def __init__(self, steps: int | None = None, hours: float | None = None) -> None:
+        if (steps is None) == (hours is None):
+            raise ConfigError("KeepEvery needs either steps or hours, and not both.")
+        self._by_step = steps is not None
+        self._period = _positive(steps or (hours or 0) * 3600, "KeepEvery's steps or hours")
+
+    def keep(self, checkpoints: Sequence[Checkpoint], run_started: float) -> Iterable[Checkpoint]:
+        reached = 0.0
+        for checkpoint in checkpoints:
+            elapsed = checkpoint.step if self._by_step else checkpoint.time - run_started
+            if elapsed // self._period > reached:
+                reached = elapsed // self._period
+                yield checkpoint
+
+
+@gin.configurable(module="t2r.checkpoints")
+class KeepBest:
+    """The best `count` checkpoints by an evaluation metric, and those that await evaluation."""
+
+    def __init__(
+        self, count: int = 1, metric: str = "loss", higher_is_better: bool = False
+    ) -> None:
+        self._count = int(_positive(count, "KeepBest.count"))
+        self._metric = metric
+        self._sign = -1 if higher_is_better else 1
+
+    def keep(self, checkpoints: Sequence[Checkpoint], run_started: float) -> Iterable[Checkpoint]:
+        evaluated = [(each, each.metrics) for each in checkpoints if each.metrics is not None]
+        if evaluated:
+            require_metric(self._metric, evaluated[-1][1], "KeepBest.metric")
+        scores = [(self._sign * m.get(self._metric, math.nan), each) for each, m in evaluated]
+        best = sorted(pair for pair in scores if math.isfinite(pair[0]))[: self._count]
+        last_evaluated = evaluated[-1][0].step if evaluated else 0
+        return [each for _, each in best] + [c for c in checkpoints if c.step > last_evaluated]
+
+
+def require_metric(metric: str, metrics: Iterable[str], setting: str) -> None:
+    if metric not in metrics:
+        raise ConfigError(
+            f"{setting} is '{metric}', but evaluation gives {sorted(metrics)}."
+            + did_you_mean(metric, metrics)
+        )
+
+
+def to_remove(
+    checkpoints: Sequence[Checkpoint], rules: Iterable[KeepRule], run_started: float
+) -> list[Checkpoint]:
+    kept = {each for rule in rules for each in rule.keep(checkpoints, run_started)}
+    return [each for each in checkpoints[:-1] if each not in kept]

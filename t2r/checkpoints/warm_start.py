@@ -1,0 +1,180 @@
+"""Starting a new run from another run's weights."""
+
+import dataclasses
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import gin
+
+from t2r import files
+from t2r.checkpoints import folder, names
+from t2r.checkpoints.difference import Difference, fold, shorten
+from t2r.checkpoints.reader import Entry, Reader, is_finite
+from t2r.checkpoints.renaming import Rules, map_names
+from t2r.compat import tf, tf1
+from t2r.compat.variables import by_checkpoint_name, full_shape
+from t2r.errors import CheckpointError, ConfigError
+
+Variables = Mapping[str, list[tf.Variable]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    checkpoint: str
+    loaded: dict[str, str]  # From the model's name to the source's.
+    unused: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What the warm start of one graph does."""
+
+    sources: list[Source]
+    fresh: list[str]
+
+    def text(self, whole: bool) -> str:
+        def group(label: str, items: list[str]) -> list[str]:
+            return [f"  {label:6} {item}" for item in (items if whole else shorten(items))]
+
+        lines = []
+        for source in self.sources:
+            loaded = [
+                name + (f" <- {source.loaded[name]}" if source.loaded[name] != name else "") + slots
+                for name, slots in fold(source.loaded, source.loaded)
+            ]
+            lines += [f"Warm start from {source.checkpoint}:", *group("loaded", loaded)]
+            lines += group("unused", source.unused)
+        return "\n".join([*lines, *group("fresh", self.fresh)])
+
+
+_sources: weakref.WeakKeyDictionary[tf.Graph, list[Source]] = weakref.WeakKeyDictionary()
+
+
+def report() -> Report | None:
+    """What has been set to load in the default graph; None without a warm start."""
+    sources = _sources.get(tf1.get_default_graph())
+    if not sources:
+        return None
+    loaded = {name for source in sources for name in source.loaded}
+    return Report(sources, [name for name in _variables()[0] if name not in loaded])
+
+
+@gin.configurable(module="t2r.checkpoints")
+def default_init_from_checkpoint_fn(
+    checkpoint: files.PathLike | None = None,
+    allow_partial_restore: bool = False,
+    filter_restorables_fn: names.VariableFilter | None = None,
+    rename: Rules | None = None,
+    use_moving_averages: bool = False,
+    load_optimizer_state: bool = False,
+) -> None:
+    """Makes the variables of the default graph start from a checkpoint's values.
+
+    Args:
+        checkpoint: A folder, a prefix, one of a checkpoint's files, or a SavedModel.
+        allow_partial_restore: Leaves fresh what the source lacks or has in another shape.
+        filter_restorables_fn: Chooses among the model's variables: a function of a variable, or
+            regular expressions on its name.
+        rename: Regular expressions on the source's names, and what replaces each.
+        use_moving_averages: Loads the source's averaged weights instead of its raw ones.
+        load_optimizer_state: Also loads the optimizer's state and the global step.
+    """
+    if checkpoint is None:
+        raise ConfigError("Set default_init_from_checkpoint_fn.checkpoint to the source's path.")
+    reader = Reader(folder.resolve(checkpoint))
+    weights, state = _variables()
+    wanted = _choose(weights, state if load_optimizer_state else {}, filter_restorables_fn)
+    targets = map_names(reader, rename, weights | state)
+    keys = {target: key for key, target in targets.items()}
+    model = {name: Entry(full_shape(v), v[0].dtype.base_dtype) for name, v in wanted.items()}
+    stored = {
+        name: reader.entries[key]
+        for name, key in keys.items()
+        if name in wanted or not (name in weights or names.is_training_state(key, reader.entries))
+    }
+    difference = Difference(model, stored)
+    skipped = {*difference.missing, *difference.reshaped}
+    loaded = {name: keys[name] for name in wanted if name not in skipped}
+    if not any(name in weights for name in loaded):
+        raise _refusal(reader, difference, "would load nothing", "Check the path and the filter.")
+    if skipped and not allow_partial_restore:
+        cure = "To leave these fresh, set\n  default_init_from_checkpoint_fn.allow_partial_restore = True"
+        raise _refusal(reader, difference, "does not fit this model", cure)
+    used = set(loaded.values())
+    unused = [
+        k
+        for k in reader.entries
+        if k not in used and not names.is_training_state(k, reader.entries)
+    ]
+    if use_moving_averages:
+        loaded = _with_averages(reader, loaded)
+    _load(reader, wanted, Source(reader.prefix, loaded, unused))
+
+
+def _variables() -> tuple[dict[str, Any], dict[str, Any]]:
+    """The default graph's variables by name: (weights and statistics, training state)."""
+    everything = by_checkpoint_name(tf1.global_variables())
+    recorded = by_checkpoint_name(tf1.get_collection(names.TRAINING_STATE))
+
+    def is_state(name: str) -> bool:
+        if recorded:
+            return name in recorded
+        return not everything[name][0].trainable and names.is_training_state(name, everything)
+
+    weights = {name: parts for name, parts in everything.items() if not is_state(name)}
+    return weights, {name: parts for name, parts in everything.items() if name not in weights}
+
+
+def _choose(
+    weights: Variables, state: Variables, chooser: names.VariableFilter | None
+) -> Variables:
+    firsts = {parts[0].ref(): name for name, parts in weights.items()}
+    picked = names.select((ref.deref() for ref in firsts), chooser, "filter_restorables_fn")
+    chosen = {firsts[variable.ref()]: weights[firsts[variable.ref()]] for variable in picked}
+    for name, parts in state.items():
+        # Moving averages always begin at the loaded values.
+        if names.owner_of(name, weights) in (None, *chosen) and not name.endswith(names.AVERAGE):
+            chosen[name] = parts
+    return chosen
+
+
+def _with_averages(reader: Reader, loaded: dict[str, str]) -> dict[str, str]:
+    averages = {
+        n: k + names.AVERAGE for n, k in loaded.items() if k + names.AVERAGE in reader.entries
+    }
+    if not averages:
+        raise CheckpointError(
+            f"{reader.prefix} holds no moving averages of these variables. Remove "
+            "default_init_from_checkpoint_fn.use_moving_averages."
+        )
+    return loaded | averages
+
+
+def _load(reader: Reader, variables: Variables, source: Source) -> None:
+    earlier = _sources.setdefault(tf1.get_default_graph(), [])
+    for other in earlier:
+        if twice := sorted(other.loaded.keys() & source.loaded.keys()):
+            raise CheckpointError(
+                f"There are two sources for {', '.join(shorten(twice))}: {other.checkpoint} and "
+                f"{source.checkpoint}. Give each source its own filter_restorables_fn."
+            )
+    for name, key in source.loaded.items():
+        value = reader.read(key)
+        if not is_finite(value) and (variables[name][0].trainable or (value != value).any()):
+            raise CheckpointError(
+                f"'{key}' in {reader.prefix} is not finite. Use an earlier checkpoint."
+            )
+    assignments = {
+        key: parts if len(parts := variables[name]) > 1 else parts[0]
+        for name, key in source.loaded.items()
+    }
+    tf1.train.init_from_checkpoint(reader.prefix, assignments)
+    earlier.append(source)
+
+
+def _refusal(reader: Reader, difference: Difference, verdict: str, cure: str) -> CheckpointError:
+    lines = [f"The warm start from {reader.prefix} {verdict}.", *difference.lines()]
+    if binding := difference.rename_binding():
+        lines += ["If these are the same variables under other names, set", f"  {binding}"]
+    return CheckpointError("\n".join([*lines, cure]))

@@ -1,0 +1,110 @@
+"""Publishes and removes checkpoints so that a crash at any moment leaves the folder usable.
+
+The index is the commit mark: it arrives last and leaves first. While the other files move it lies
+in a scratch folder, which tells the next start that they are ours to clear away.
+"""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from t2r import files
+from t2r.checkpoints import folder
+from t2r.compat import tf, tf1
+
+Values = Sequence[tuple[str, str, np.ndarray]]  # Name, slice spec ('' for a whole tensor), value.
+
+
+def write_tensors(prefix: str, values: Values) -> None:
+    """Writes an ordinary checkpoint, in place."""
+    with tf.Graph().as_default(), tf.device("/cpu:0"):
+        feed = {}
+        for _, _, value in values:
+            array = np.asarray(value, object if isinstance(value, bytes) else None)
+            feed[tf1.placeholder(tf.as_dtype(array.dtype))] = array
+        save = tf.raw_ops.SaveV2(
+            prefix=prefix,
+            tensor_names=[name for name, _, _ in values],
+            shape_and_slices=[spec for _, spec, _ in values],
+            tensors=list(feed),
+        )
+        # On the calling thread, so that a save takes none of training's threads.
+        config = tf1.ConfigProto(device_count={"GPU": 0})
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        with tf1.Session(config=config) as session:
+            session.run(save, feed, tf1.RunOptions(inter_op_thread_pool=-1))
+
+
+@contextlib.contextmanager
+def publishing(prefix: str) -> Iterator[str]:
+    """Yields a prefix to write to. What is written there then appears at `prefix`, durably."""
+    parent, name = os.path.split(prefix)
+    try:
+        with files.writing_to(parent), files.scratch_dir(parent) as scratch:
+            yield os.path.join(scratch, name)
+            files.sync_tree(scratch)
+            for path in reversed(folder.files_of(os.path.join(scratch, name))):
+                files.rename(path, os.path.join(parent, os.path.basename(path)))
+                files.sync(parent)
+    except tf.errors.OpError as error:
+        cause = error.message.strip().split("\n\t")[0].rpartition("; ")[2]
+        raise files.write_failure(parent, cause) from error
+
+
+def write_checkpoint(prefix: str, values: Values) -> None:
+    with publishing(prefix) as staged:
+        write_tensors(staged, values)
+
+
+def remove_checkpoint(prefix: str) -> None:
+    parent = os.path.dirname(prefix)
+    with files.writing_to(parent), files.scratch_dir(parent) as scratch:
+        for path in folder.files_of(prefix):
+            files.rename(path, os.path.join(scratch, os.path.basename(path)))
+
+
+def interrupted(model_dir: str) -> set[str]:
+    """The prefixes whose saving or removal a crash cut short."""
+    prefixes = {
+        os.path.join(model_dir, name.removesuffix(".index"))
+        for scratch in files.leftovers(model_dir)
+        for name in files.list_dir(scratch)
+        if name.endswith(".index")
+    }
+    return {prefix for prefix in prefixes if not files.exists(f"{prefix}.index")}
+
+
+def clear_leftovers(model_dir: str) -> None:
+    halves = [path for prefix in interrupted(model_dir) for path in folder.files_of(prefix)]
+    for path in [*halves, *files.leftovers(model_dir)]:
+        files.remove(path)
+
+
+@contextlib.contextmanager
+def held(prefix: str) -> Iterator[str | None]:
+    """Yields a private prefix for a checkpoint that pruning cannot reach, or None if it is gone."""
+    parent = os.path.dirname(prefix)
+    with contextlib.ExitStack() as stack:
+        if not files.is_remote(parent) and os.access(parent, os.W_OK):
+            # One level down, so that it is not taken for an interrupted save.
+            private = os.path.join(stack.enter_context(files.scratch_dir(parent)), "held")
+            files.make_dirs(private)
+        else:
+            private = stack.enter_context(tempfile.TemporaryDirectory())
+        with contextlib.suppress(FileNotFoundError, tf.errors.NotFoundError):
+            for path in folder.files_of(prefix):
+                _link_or_copy(path, os.path.join(private, os.path.basename(path)))
+        is_there = files.exists(f"{prefix}.index") or files.exists(prefix)
+        yield os.path.join(private, os.path.basename(prefix)) if is_there else None
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        with files.open_binary(source) as old, open(target, "wb") as new:
+            shutil.copyfileobj(old, new)

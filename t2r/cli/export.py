@@ -1,0 +1,58 @@
+"""`t2r export`."""
+
+import argparse
+import os
+from typing import Any
+
+from t2r import files
+from t2r.cli.options import add_command, add_gin_flags, show
+from t2r.errors import ConfigError
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers, "export", run, "Rebuild a run's model and export a checkpoint."
+    )
+    parser.add_argument(
+        "model_dir", metavar="MODEL_DIR", help="a run directory, or one checkpoint in it"
+    )
+    parser.add_argument("--format", choices=["savedmodel", "litert"], default="savedmodel")
+    parser.add_argument(
+        "--output",
+        metavar="DIR",
+        help="gets a numbered version (default: export/latest or export/litert in the run)",
+    )
+    parser.add_argument(
+        "--float16", action="store_true", help="LiteRT: store the weights at half size"
+    )
+    parser.add_argument(
+        "--tolerance", type=float, help="LiteRT: the largest drift of an output to accept"
+    )
+    add_gin_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    given = {"float16": arguments.float16 or None, "tolerance": arguments.tolerance}
+    options = {name: value for name, value in given.items() if value is not None}
+    if options and arguments.format != "litert":
+        raise ConfigError("--float16 and --tolerance are for --format litert.")
+    from t2r.checkpoints.reader import Reader
+    from t2r.checkpoints.recovery import newest_intact
+    from t2r.experiment import load_config, load_model
+    from t2r.experiment.loading import configured_model
+    from t2r.export import DefaultExportGenerator, LiteRTExportGenerator
+
+    with newest_intact(files.normalize(arguments.model_dir)) as (prefix, private):
+        model_dir, step = os.path.dirname(prefix), Reader(private).step
+        if arguments.gin_configs:
+            load_config(arguments.gin_configs, arguments.gin_bindings)
+            model = configured_model()
+        else:
+            model = load_model(model_dir, step, arguments.gin_bindings)
+        is_litert = arguments.format == "litert"
+        generator = LiteRTExportGenerator(**options) if is_litert else DefaultExportGenerator()
+        output = arguments.output or os.path.join(
+            model_dir, "export", "litert" if is_litert else "latest"
+        )
+        path = generator.export(model, private, output, model_dir)
+    show(arguments, {"path": path, "step": step, "checkpoint": prefix}, path)

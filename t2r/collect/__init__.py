@@ -1,0 +1,3 @@
+"""Environments, and running a policy in one."""
+
+__all__: list[str] = []

@@ -1,0 +1,15 @@
+"""The shortest way from Python into a session."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorflow.core.protobuf import config_pb2
+
+
+def make_callable(
+    session: Any, feeds: Sequence[str], fetches: Sequence[str]
+) -> Callable[..., list[Any]]:
+    """Runs on the calling thread, with none of `Session.run`'s checks: give it exact dtypes."""
+    options = config_pb2.CallableOptions(feed=feeds, fetch=fetches)
+    options.run_options.inter_op_thread_pool = -1
+    return session._make_callable_from_options(options)

@@ -1,0 +1,48 @@
+"""Variables and optimizer state under the names that a checkpoint gives them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from tensorflow.core.protobuf import trackable_object_graph_pb2
+from tensorflow.python.training.saving import saveable_object_util
+
+from t2r.compat import tf
+
+
+def by_checkpoint_name(variables: Iterable[tf.Variable]) -> dict[str, list[tf.Variable]]:
+    """Each name's variable or, if it is partitioned, its parts."""
+    named = saveable_object_util.op_list_to_dict(list(variables), convert_variable_to_tensor=False)
+    return {name: value if isinstance(value, list) else [value] for name, value in named.items()}
+
+
+def full_shape(parts: list[tf.Variable]) -> tf.TensorShape:
+    info = getattr(parts[0], "_save_slice_info", None)
+    return tf.TensorShape(info.full_shape) if info else parts[0].shape
+
+
+def variable_names_in(object_graph: bytes) -> dict[str, str]:
+    """From each key of an object-based checkpoint to the name that its variable had."""
+    graph = trackable_object_graph_pb2.TrackableObjectGraph.FromString(object_graph)
+    return {
+        attribute.checkpoint_key: attribute.full_name
+        for node in graph.nodes
+        for attribute in node.attributes
+    }
+
+
+def optimizer_state(optimizer: Any, variables: list[tf.Variable]) -> Iterator[tuple[Any, Any]]:
+    """Creates a v1 optimizer's state, and yields it in the order that a graph would name it.
+
+    Each item is (owner, state): the variable that a slot belongs to, or the state's own name.
+    """
+    optimizer._create_slots(variables)
+    for (name, _), state in optimizer._non_slot_dict.items():
+        yield name, state
+    for variable in variables:
+        for slot_name in optimizer._slots:
+            if (slot := optimizer.get_slot(variable, slot_name)) is not None:
+                yield variable, slot
+
+
+def pads_step_number(saver: Any) -> bool:
+    return bool(saver._pad_step_number)

@@ -1,0 +1,52 @@
+"""The hook that records which gin settings a session used."""
+
+import os
+from typing import Any
+
+import gin
+
+from t2r import files
+from t2r.compat import tf, tf1
+
+
+@gin.configurable(module="t2r.config")
+class GinConfigSaverHook(tf1.train.SessionRunHook):
+    """Writes gin's operative config to `BASE_NAME-STEP.gin` when a session starts.
+
+    Args:
+        output_dir: The folder for the file and the summary.
+        base_name: The start of the file's name, and the summary's tag after 'gin/'.
+        summarize_config: Whether to write it as a Markdown text summary too.
+        summary_writer: Takes the summary. By default, the writer that all hooks on the folder share.
+    """
+
+    def __init__(
+        self,
+        output_dir: files.PathLike,
+        base_name: str = "operative_config",
+        summarize_config: bool = True,
+        summary_writer: Any = None,
+    ) -> None:
+        self._output_dir = files.normalize(output_dir)
+        self._base_name = base_name
+        self._summarize_config = summarize_config
+        self._summary_writer = summary_writer
+
+    def after_create_session(self, session: Any = None, coord: Any = None) -> None:
+        step_variable = tf1.train.get_global_step(session.graph) if session else None
+        step = 0 if step_variable is None else int(session.run(step_variable))
+        text = gin.operative_config_str()
+        path = os.path.join(self._output_dir, f"{self._base_name}-{step}.gin")
+        files.write_keeping_old(path, text)
+        if not self._summarize_config:
+            return
+        summary = tf1.Summary()
+        summary.value.add(
+            tag=f"gin/{self._base_name}",
+            tensor=tf.make_tensor_proto(gin.config.markdown(text), tf.string),
+            metadata={"plugin_data": {"plugin_name": "text"}},
+        )
+        with (session.graph if session else tf.Graph()).as_default():
+            writer = self._summary_writer or tf1.summary.FileWriterCache.get(self._output_dir)
+        writer.add_summary(summary, step)
+        writer.flush()

@@ -1,0 +1,89 @@
+"""Loads a config, and makes the model that it names."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+import gin
+
+from t2r import files, serving
+from t2r.checkpoints import folder
+from t2r.config import parse_gin
+from t2r.config.parsing import add_module_path
+from t2r.config.state import bound_value
+from t2r.errors import ConfigError
+from t2r.experiment.entry import entry_point
+from t2r.manifest.run import read_starts, start_behind
+from t2r.models import AbstractT2RModel
+from t2r.training.train_eval import require_instance
+
+for _name in ("CheckpointPredictor", "ExportedSavedModelPredictor", "LiteRTPredictor"):
+    gin.external_configurable(getattr(serving, _name), module="t2r.serving")
+
+
+def load_config(
+    gin_configs: files.PathLike | Sequence[files.PathLike] = (),
+    gin_bindings: str | Sequence[str] = (),
+) -> None:
+    """Replaces the gin config with these files and bindings, as `t2r train` reads them."""
+    gin.clear_config()
+    parse_gin(gin_configs, gin_bindings)
+
+
+def load_model(
+    model_dir: files.PathLike, step: int | None = None, gin_bindings: str | Sequence[str] = ()
+) -> AbstractT2RModel:
+    """Rebuilds a run's model from the config that it saved, which replaces the current one.
+
+    That config imports Python modules, so load only runs that you would trust to run code.
+    `step` picks the config that the checkpoint of that step was trained with; by default the last.
+    """
+    model_dir = files.normalize(model_dir)
+    starts = read_starts(model_dir)
+    start = (start_behind(model_dir, step) if step is not None else None) or (
+        starts[-1] if starts else None
+    )
+    names = [name for name in files.list_dir(model_dir) if re.fullmatch(r"config-\d+\.gin", name)]
+    if not names:
+        raise ConfigError(
+            f"{model_dir} has no config-N.gin, so t2r did not train it, or it is no run directory. "
+            "Check the path, or pass --gin_configs."
+        )
+    last = max(names, key=lambda name: folder.step_of(name.removesuffix(".gin")))
+    for path in start.module_paths if start else ():
+        add_module_path(path)
+    load_config([os.path.join(model_dir, start.config_file if start else last)], gin_bindings)
+    return configured_model()
+
+
+def configured_model() -> AbstractT2RModel:
+    """The model that the loaded config trains."""
+    with explaining_gin():
+        model = bound_value(entry_point(), "t2r_model")
+    if model is None:
+        raise ConfigError(
+            "The config does not set train_eval_model.t2r_model, so the model cannot be built from "
+            "it. Pass --gin_configs with a file that does."
+        )
+    return require_instance(model, AbstractT2RModel, "t2r_model")
+
+
+@contextlib.contextmanager
+def explaining_gin() -> Iterator[None]:
+    """A binding that was left out is the user's mistake, though gin reports it like a bug."""
+    try:
+        yield
+    except (RuntimeError, TypeError) as error:
+        text = str(error)
+        required = re.search(r"Required bindings for `(.+)` not provided in config: (\[.*\])", text)
+        unset = re.search(
+            r"missing \d+ required.*\n +No values supplied by Gin or caller for arguments: (\[.+\])(?:\n.*){2}\n +In call to configurable '(.+?)'",
+            text,
+        )
+        if not required and not unset:
+            raise
+        name, parameters = required.groups() if required else unset.groups()[::-1]  # type: ignore[union-attr]
+        raise ConfigError(
+            f"{name} needs a value for {parameters}. Bind it: {name}.PARAMETER = ..."
+        ) from error

@@ -1,0 +1,70 @@
+"""Converts a serving graph to LiteRT, and checks that it still gives the same answers."""
+
+import concurrent.futures
+import os
+import re
+import tempfile
+
+import numpy as np
+
+from t2r.compat import tf
+from t2r.errors import ExportError
+from t2r.export.saved_model import SavedModelWriter
+from t2r.serving.litert import litert_runner
+from t2r.specs import make_random_numpy
+
+_CHECKED_BATCH_SIZES = (1, 16)
+
+
+def convert(writer: SavedModelWriter, float16: bool) -> bytes:
+    with tempfile.TemporaryDirectory() as scratch:
+        writer.write(folder := os.path.join(scratch, "model"))
+        # The converter needs eager mode, which a new thread has even when a hook is the caller.
+        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+            return thread.submit(_convert, folder, float16).result()
+
+
+def _convert(folder: str, float16: bool) -> bytes:
+    converter = tf.lite.TFLiteConverter.from_saved_model(folder, signature_keys=["serving_default"])
+    if float16:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.target_spec.supported_types = [tf.float16]
+    try:
+        return converter.convert()
+    except Exception as error:  # The converter's error type is private.
+        ops = sorted(set(re.findall(r"'tf\.(\w+)' op", str(error))))
+        cause = f"LiteRT has no op for {', '.join(ops)}" if ops else str(error).strip()[:400]
+        raise ExportError(
+            f"The model cannot be converted: {cause}. Build the PREDICT graph from other ops, or "
+            "export with --format savedmodel."
+        ) from error
+
+
+def check_drift(model: bytes, writer: SavedModelWriter, tolerance: float) -> None:
+    """Compares on random inputs, relative to each output's largest magnitude (at least 1)."""
+    try:
+        keys, run = litert_runner(model)
+        for size in _CHECKED_BATCH_SIZES:
+            arrays = make_random_numpy(writer.graph.manifest.feature_spec, size, seed=0).to_dict()
+            _compare(writer.run(arrays), run([arrays[key] for key in keys]), tolerance)
+    except RuntimeError as error:
+        raise ExportError(f"The converted model does not run in LiteRT: {error}") from error
+
+
+def _compare(
+    expected: dict[str, np.ndarray], actual: dict[str, np.ndarray], tolerance: float
+) -> None:
+    for key, wanted in expected.items():
+        if actual[key].shape != wanted.shape:
+            drift = np.inf
+        elif wanted.dtype.kind == "O":
+            drift = float((actual[key].astype(object) != wanted).any())
+        else:
+            exact = wanted.astype(np.float64)
+            drift = np.abs(actual[key] - exact).max(initial=0) / np.abs(exact).max(initial=1)
+        if not drift <= tolerance:
+            raise ExportError(
+                f"The LiteRT model was not published: its '{key}' differs from the checkpoint's by "
+                f"{drift:.2g}, and the tolerance is {tolerance:g}. Export without float16, or "
+                "raise LiteRTExportGenerator.tolerance (--tolerance)."
+            )

@@ -1,0 +1,93 @@
+"""An export's description, and the numbered folders that exports live in."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Iterator
+
+from t2r import files
+from t2r.errors import ExportError
+from t2r.manifest.spec import Specs, StoredSpec
+from t2r.manifest.versioned import read_versioned, write_versioned
+
+SAVED_MODEL_FILE, LITERT_FILE = "saved_model.pb", "model.tflite"
+_ASSETS_FILE = "assets.extra/t2r_assets.pbtxt"
+_OWN_FILE, _VERSION = "assets.extra/t2r_export.json", 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    feature_spec: Specs
+    label_spec: Specs
+    global_step: int | None
+    output_spec: Specs = dataclasses.field(default_factory=dict)
+    checkpoint: str | None = None  # The fingerprint of the weights' source.
+    metrics: dict[str, float] = dataclasses.field(default_factory=dict)
+    sha256: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+def _digest(path: str) -> str:
+    digest = hashlib.sha256()
+    with files.open_binary(path) as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def walk(folder: str) -> Iterator[str]:
+    """The files under `folder`, by relative name."""
+    for name in files.list_dir(folder):
+        path = os.path.join(folder, name)
+        yield from (f"{name}/{child}" for child in walk(path)) if files.is_dir(path) else [name]
+
+
+def write_manifest(folder: str, manifest: Manifest) -> None:
+    """Describes `folder`, which must hold the model's files already."""
+    from t2r.manifest.assets import format_assets
+
+    sha256 = {name: _digest(os.path.join(folder, name)) for name in walk(folder)}
+    assets = format_assets(manifest.feature_spec, manifest.label_spec, manifest.global_step)
+    files.write_atomically(os.path.join(folder, _ASSETS_FILE), assets)
+    content = dataclasses.asdict(manifest) | {"sha256": sha256}
+    write_versioned(os.path.join(folder, _OWN_FILE), _VERSION, content)
+
+
+def read_manifest(folder: str) -> Manifest:
+    """Reads t2r's own description or, for an export from Tensor2Robot, its assets."""
+    own, assets = os.path.join(folder, _OWN_FILE), os.path.join(folder, _ASSETS_FILE)
+    if files.exists(own):
+        content = read_versioned(own, _VERSION, ExportError)
+        for part in ("feature_spec", "label_spec", "output_spec"):
+            content[part] = {key: StoredSpec(**spec) for key, spec in content[part].items()}
+        return Manifest(**content)
+    if not files.exists(assets):
+        raise ExportError(
+            f"{folder} has no {_ASSETS_FILE}, so it is incomplete or not a t2r export. "
+            "Copy it again, or make one with: t2r export MODEL_DIR"
+        )
+    from t2r.manifest.assets import parse_assets  # Needs protobuf, which a robot may lack.
+
+    try:
+        return Manifest(*parse_assets(files.read_bytes(assets).decode("utf-8-sig")))
+    except ValueError as error:
+        raise ExportError(f"{assets} is damaged ({error}). Copy the export again.") from error
+
+
+def verify_files(folder: str, manifest: Manifest) -> None:
+    for name, digest in manifest.sha256.items():
+        path = os.path.join(folder, name)
+        if not files.exists(path) or _digest(path) != digest:
+            state = "differs from what was exported" if files.exists(path) else "is missing"
+            raise ExportError(f"{path} {state}. Copy the export again.")
+
+
+def list_versions(folder: str) -> list[str]:
+    """The paths of the numbered folders in `folder`, oldest first."""
+    numbers = [name for name in files.list_dir(folder) if name.isascii() and name.isdigit()]
+    return [os.path.join(folder, name) for name in sorted(numbers, key=int)]
+
+
+def is_version(folder: str) -> bool:
+    """Whether `folder` is one export, as opposed to a folder of them."""
+    names = (SAVED_MODEL_FILE, "saved_model.pbtxt", LITERT_FILE, "assets.extra")
+    return any(files.exists(os.path.join(folder, name)) for name in names)

@@ -1,0 +1,27 @@
+"""JSON files that carry a format version."""
+
+import json
+from typing import Any
+
+from t2r import files
+from t2r.errors import T2RError
+
+
+def write_versioned(path: str, version: int, content: dict[str, Any]) -> None:
+    text = json.dumps({"format_version": version, **content}, indent=2, ensure_ascii=False)
+    files.write_atomically(path, text + "\n")
+
+
+def read_versioned(path: str, newest: int, error: type[T2RError]) -> dict[str, Any]:
+    try:
+        content = json.loads(files.read_bytes(path))
+        version = int(content.pop("format_version"))
+    except (ValueError, KeyError, TypeError, AttributeError) as cause:
+        raise error(
+            f"{path} is damaged ({cause}). Restore it from a copy, or delete it."
+        ) from cause
+    if version > newest:
+        raise error(
+            f"{path} has format version {version}, and this t2r reads up to {newest}. Upgrade t2r."
+        )
+    return content

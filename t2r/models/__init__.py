@@ -1,0 +1,32 @@
+"""The model interface, ready models and optimizers.
+
+Importing this package makes `tf.estimator`, `tf.compat.v1.layers` and `tf_slim` work.
+"""
+
+from t2r.models.abstract import AbstractT2RModel
+from t2r.models.families import ClassificationModel, CriticModel, RegressionModel
+from t2r.models.mlp import MLPRegressionModel
+from t2r.models.optimizers import (
+    create_adam_optimizer,
+    create_constant_learning_rate,
+    create_exp_decaying_learning_rate,
+    create_gradient_descent_optimizer,
+    create_momentum_optimizer,
+    create_piecewise_learning_rate,
+    create_warmup_cosine_learning_rate,
+)
+
+__all__ = [
+    "AbstractT2RModel",
+    "ClassificationModel",
+    "CriticModel",
+    "MLPRegressionModel",
+    "RegressionModel",
+    "create_adam_optimizer",
+    "create_constant_learning_rate",
+    "create_exp_decaying_learning_rate",
+    "create_gradient_descent_optimizer",
+    "create_momentum_optimizer",
+    "create_piecewise_learning_rate",
+    "create_warmup_cosine_learning_rate",
+]

@@ -1,0 +1,43 @@
+"""The few things that `model_fn` does differently on another kind of device."""
+
+from collections.abc import Callable
+from typing import Any
+
+from t2r.compat import EVAL, TRAIN, tf, tf1
+from t2r.compat.estimator import estimator
+
+# The entry of `params` through which `model_fn` is given its device.
+DEVICE_PARAM = "t2r_device"
+
+ScaffoldFn = Callable[[], tf1.train.Scaffold]
+
+
+class Host:
+    """A CPU or GPU, where the whole graph is built at once and runs in one place."""
+
+    def wrap_optimizer(self, optimizer: Any) -> Any:
+        return optimizer
+
+    def train_spec(
+        self, loss: tf.Tensor, train_op: Any, scaffold_fn: ScaffoldFn, hooks: list[Any]
+    ) -> Any:
+        scaffold = scaffold_fn()  # It may add to `hooks`.
+        return estimator.EstimatorSpec(
+            TRAIN, loss=loss, train_op=train_op, scaffold=scaffold, training_hooks=hooks
+        )
+
+    def eval_spec(
+        self,
+        loss: tf.Tensor,
+        metric_fn: Callable[..., dict[str, Any]],
+        metric_arguments: tuple[Any, ...],
+        scaffold_fn: ScaffoldFn,
+        hooks: list[Any],
+    ) -> Any:
+        return estimator.EstimatorSpec(
+            EVAL,
+            loss=loss,
+            eval_metric_ops=metric_fn(*metric_arguments),
+            scaffold=scaffold_fn(),
+            evaluation_hooks=hooks,
+        )

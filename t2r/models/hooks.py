@@ -1,0 +1,68 @@
+"""The hooks that `model_fn` attaches to its specs."""
+
+import dataclasses
+import os
+from typing import Any
+
+from t2r import files
+from t2r.checkpoints.warm_start import Report
+from t2r.compat import EVAL, tf1
+from t2r.config import GinConfigSaverHook
+from t2r.log import logger
+from t2r.manifest.versioned import write_versioned
+
+Hook = tf1.train.SessionRunHook
+
+
+def eval_dir(model_dir: str, name: str | None) -> str:
+    return os.path.join(model_dir, f"eval_{name}" if name else "eval")
+
+
+def output_dir(mode: str, config: Any, params: dict[str, Any]) -> str | None:
+    """Where this process writes in `mode`; None if that is another process's job."""
+    if config is None or not config.model_dir:
+        return None
+    if not config.is_chief and not (mode == EVAL and config.task_type == "evaluator"):
+        return None
+    return eval_dir(config.model_dir, params.get("eval_name")) if mode == EVAL else config.model_dir
+
+
+def recording_hooks(model: Any, mode: str, folder: str | None) -> list[Hook]:
+    """Saves the config, and starts and runs the model's TensorFlow 2 summary writers."""
+    hooks: list[Hook] = [GinConfigSaverHook(folder)] if folder else []
+    if (init_ops := getattr(model, "writer_init_ops", {}).get(mode)) is not None:
+        hooks.append(_RunAtStart(init_ops))
+        if summary_ops := tf1.summary.all_v2_summary_ops():
+            hooks.append(SummaryWriterHook(summary_ops))
+    return hooks
+
+
+class _RunAtStart(Hook):
+    def __init__(self, ops: Any) -> None:
+        self._ops = ops
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        session.run(self._ops)
+
+
+class SummaryWriterHook(Hook):
+    """A TensorFlow 2 summary op decides for itself when to record, so it runs at every step."""
+
+    def __init__(self, ops: list[Any]) -> None:
+        self._ops = ops
+
+    def before_run(self, run_context: Any) -> Any:
+        return tf1.train.SessionRunArgs(self._ops)
+
+
+class WarmStartReportHook(Hook):
+    """Tells what the warm start loaded, once it has."""
+
+    def __init__(self, report: Report, model_dir: str) -> None:
+        self._report = report
+        self._path = os.path.join(model_dir, "warm_start")
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        logger.info("%s", self._report.text(whole=False))
+        files.write_atomically(f"{self._path}.txt", self._report.text(whole=True) + "\n")
+        write_versioned(f"{self._path}.json", 1, dataclasses.asdict(self._report))

@@ -1,0 +1,116 @@
+"""Optimizers and learning-rate schedules. A schedule is a function of the global step alone."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gin
+
+from t2r.compat import tf, tf1
+from t2r.errors import ConfigError
+
+LearningRate = float | tf.Tensor | Callable[[], Any]
+
+_configurable = gin.configurable(module="t2r.models")
+
+
+def _rate(learning_rate: LearningRate, use_summaries: bool) -> Any:
+    rate = learning_rate() if callable(learning_rate) else learning_rate
+    if not tf.is_tensor(rate) and not (isinstance(rate, int | float) and rate >= 0):
+        raise ConfigError(f"learning_rate is {rate!r}; expected a number from 0 up, or a schedule.")
+    if use_summaries:
+        tf1.summary.scalar("learning_rate", rate)
+    return rate
+
+
+def _step() -> tf.Tensor:
+    return tf.convert_to_tensor(tf1.train.get_or_create_global_step())
+
+
+@_configurable
+def create_adam_optimizer(
+    learning_rate: LearningRate = 1e-3,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-8,
+    use_summaries: bool = False,
+) -> tf1.train.Optimizer:
+    """Adam, which a model uses unless it is given another optimizer."""
+    return tf1.train.AdamOptimizer(_rate(learning_rate, use_summaries), beta1, beta2, epsilon)
+
+
+@_configurable
+def create_gradient_descent_optimizer(
+    learning_rate: LearningRate = 1e-2, use_summaries: bool = False
+) -> tf1.train.Optimizer:
+    """Plain stochastic gradient descent."""
+    return tf1.train.GradientDescentOptimizer(_rate(learning_rate, use_summaries))
+
+
+@_configurable
+def create_momentum_optimizer(
+    learning_rate: LearningRate = 1e-2,
+    momentum: float = 0.9,
+    use_nesterov: bool = False,
+    use_summaries: bool = False,
+) -> tf1.train.Optimizer:
+    """Gradient descent with momentum."""
+    rate = _rate(learning_rate, use_summaries)
+    return tf1.train.MomentumOptimizer(rate, momentum, use_nesterov=use_nesterov)
+
+
+@_configurable
+def create_constant_learning_rate(initial_learning_rate: float = 1e-3) -> tf.Tensor:
+    """The same rate at every step."""
+    return tf.constant(initial_learning_rate, tf.float32)
+
+
+@_configurable
+def create_exp_decaying_learning_rate(
+    initial_learning_rate: float = 1e-3,
+    decay_steps: int = 10_000,
+    decay_rate: float = 0.9,
+    staircase: bool = True,
+) -> tf.Tensor:
+    """Multiplies the rate by `decay_rate` every `decay_steps`, in jumps or smoothly."""
+    if decay_steps <= 0:
+        raise ConfigError(f"decay_steps must be above 0; got {decay_steps}.")
+    periods = _step() // decay_steps if staircase else _step() / decay_steps
+    return initial_learning_rate * tf.pow(float(decay_rate), tf.cast(periods, tf.float32))
+
+
+@_configurable
+def create_piecewise_learning_rate(
+    boundaries: Sequence[int] = gin.REQUIRED, values: Sequence[float] = gin.REQUIRED
+) -> tf.Tensor:
+    """`values[0]` at first, and `values[i + 1]` once `boundaries[i]` steps are done."""
+    if len(values) != len(boundaries) + 1 or any(a >= b for a, b in itertools.pairwise(boundaries)):
+        raise ConfigError(
+            f"A piecewise rate needs rising boundaries and one more value than boundaries; got "
+            f"boundaries={list(boundaries)} and values={list(values)}."
+        )
+    rate, step = tf.constant(values[0], tf.float32), _step()
+    for boundary, value in zip(boundaries, values[1:], strict=True):
+        rate = tf.where(step >= boundary, float(value), rate)
+    return rate
+
+
+@_configurable
+def create_warmup_cosine_learning_rate(
+    peak_learning_rate: float = 1e-3,
+    warmup_steps: int = 0,
+    total_steps: int = gin.REQUIRED,
+    final_learning_rate: float = 0.0,
+) -> tf.Tensor:
+    """Rises in a line for `warmup_steps`, then falls along a half cosine until `total_steps`."""
+    if not 0 <= warmup_steps < total_steps:
+        raise ConfigError(
+            f"warmup_steps ({warmup_steps}) must lie below total_steps ({total_steps})."
+        )
+    step = tf.cast(_step(), tf.float32)
+    progress = tf.clip_by_value((step - warmup_steps) / (total_steps - warmup_steps), 0.0, 1.0)
+    height = (1 + tf.cos(math.pi * progress)) / 2
+    falling = final_learning_rate + (peak_learning_rate - final_learning_rate) * height
+    rising = peak_learning_rate * (step + 1) / max(warmup_steps, 1)
+    return tf.where(step < warmup_steps, rising, falling)

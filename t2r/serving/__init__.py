@@ -1,0 +1,33 @@
+"""Predictors: a trained model as a function from arrays to arrays.
+
+Each is loaded on first use, so that `LiteRTPredictor` works where there is no TensorFlow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from t2r.serving.checkpoint import CheckpointPredictor
+    from t2r.serving.litert import LiteRTPredictor
+    from t2r.serving.predictor import AbstractPredictor
+    from t2r.serving.saved_model import ExportedSavedModelPredictor
+
+__all__ = [
+    "AbstractPredictor",
+    "CheckpointPredictor",
+    "ExportedSavedModelPredictor",
+    "LiteRTPredictor",
+]
+
+_MODULES = {
+    "AbstractPredictor": "predictor",
+    "CheckpointPredictor": "checkpoint",
+    "ExportedSavedModelPredictor": "saved_model",
+    "LiteRTPredictor": "litert",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,83 @@
+"""The predictor that runs a model's own code on a checkpoint."""
+
+import dataclasses
+import os
+from collections.abc import Collection
+from typing import Any
+
+from t2r import files
+from t2r.checkpoints import folder
+from t2r.checkpoints.reader import Reader
+from t2r.checkpoints.recovery import newest_intact
+from t2r.compat import PREDICT, tf, tf1
+from t2r.errors import CheckpointError
+from t2r.serving.graph import Model, build_predict_graph, optional_features_behind
+from t2r.serving.inputs import InputChecker
+from t2r.serving.predictor import AbstractPredictor, Version
+from t2r.serving.saved_model import session_runner
+from t2r.specs.transform import as_specs
+
+
+class CheckpointPredictor(AbstractPredictor):
+    """Gives the same answers as an export of the checkpoint would.
+
+    Args:
+        t2r_model: The model that was trained.
+        checkpoint_dir: A run directory, whose newest intact checkpoint is used, or one checkpoint.
+        timeout: How many seconds `restore` waits for a first checkpoint.
+    """
+
+    _error = CheckpointError
+
+    def __init__(
+        self, t2r_model: Model, checkpoint_dir: files.PathLike | None = None, timeout: float = 0
+    ) -> None:
+        super().__init__(checkpoint_dir or ".", timeout)
+        self._model = t2r_model
+        self._has_source = checkpoint_dir is not None
+        self._seen: Any = None
+
+    def init_randomly(self) -> None:
+        """Answers from freshly initialised weights, until `restore` finds a checkpoint."""
+        with self._loading:
+            self._version, self._seen = self._load(None, ()), None
+
+    def get_feature_specification(self) -> Any:
+        return as_specs(self._model.preprocessor.get_in_feature_specification(PREDICT))
+
+    def _load_newer(self) -> Version | None:
+        if not self._has_source:
+            raise CheckpointError("This predictor has no checkpoint_dir to restore from.")
+        files.refuse_glob_characters(self._source)
+        try:
+            newest = folder.resolve(self._source)
+        except CheckpointError as error:
+            self._why_empty = error.message
+            return None
+        listing = newest, folder.list_checkpoints(os.path.dirname(newest))
+        if self._version and listing == self._seen:
+            return None
+        with newest_intact(self._source) as (prefix, private):
+            reader = Reader(private)
+            version = self._load(
+                reader, optional_features_behind(os.path.dirname(prefix), reader.step)
+            )
+        self._seen = listing
+        return dataclasses.replace(version, path=prefix)
+
+    def _load(self, reader: Reader | None, optional_features: Collection[str]) -> Version:
+        with tf.Graph().as_default():
+            graph = build_predict_graph(self._model, optional_features)
+            session = tf1.Session(config=tf1.ConfigProto(allow_soft_placement=True))
+            if reader:
+                graph.saver.restore(session, reader.prefix)
+            else:
+                session.run(tf1.global_variables_initializer())
+            session.run(graph.init_op)
+        run = session_runner(
+            session,
+            [tensor.name for tensor in graph.inputs.values()],
+            {key: tensor.name for key, tensor in graph.outputs.items()},
+        )
+        manifest = dataclasses.replace(graph.manifest, global_step=reader.step if reader else 0)
+        return Version(None, manifest, InputChecker(manifest.feature_spec, list(graph.inputs)), run)

@@ -1,0 +1,132 @@
+"""Choosing among the versions of an export."""
+
+import abc
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from t2r import files
+from t2r.errors import ExportError
+from t2r.log import logger
+from t2r.manifest.export import (
+    LITERT_FILE,
+    Manifest,
+    is_version,
+    list_versions,
+    read_manifest,
+    verify_files,
+)
+from t2r.serving.inputs import InputChecker
+from t2r.serving.predictor import AbstractPredictor, Outputs, Version
+
+Runner = Callable[[list[np.ndarray]], Outputs]
+
+
+class ExportPredictor(AbstractPredictor):
+    """Serves one version, or the newest usable one in a folder of versions."""
+
+    _error = ExportError
+
+    def __init__(
+        self, export_dir: files.PathLike, timeout: float = 0, signature: str = "serving_default"
+    ) -> None:
+        super().__init__(export_dir, timeout)
+        self._signature = signature
+        self._skipped: dict[str, tuple[Any, str]] = {}  # How each looked then, and why.
+
+    @abc.abstractmethod
+    def _open(self, path: str) -> tuple[Sequence[str], Runner]:
+        """Loads one version. Returns its input keys, and a function of their arrays."""
+
+    def _load_newer(self) -> Version | None:
+        current = self._version
+        if is_version(self._source):
+            return None if current else self._load(self._source)
+        versions = list_versions(self._source)
+        self._skipped = {path: why for path, why in self._skipped.items() if path in versions}
+        for path in reversed(versions):
+            if current and int(os.path.basename(path)) <= int(os.path.basename(current.path or "")):
+                break
+            appearance = _appearance(path)
+            if path not in self._skipped or self._skipped[path][0] != appearance:
+                try:
+                    return self._load(path)
+                except (ExportError, OSError) as error:
+                    self._skipped[path] = appearance, str(error)
+                    logger.warning("Skipping %s until it changes. %s", path, error)
+        reasons = [why for _, why in self._skipped.values()]
+        self._why_empty = reasons[0] if reasons else self._no_versions()
+        return None
+
+    def _no_versions(self) -> str:
+        for inner in ("latest", "export/latest"):
+            if list_versions(path := os.path.join(self._source, inner)):
+                return f"It holds no numbered export. Did you mean {path}?"
+        return "It holds no export. Check the path, or make one with: t2r export MODEL_DIR"
+
+    def _load(self, path: str) -> Version:
+        manifest = read_manifest(path)
+        self._refuse_other_specs(path, manifest)
+        verify_files(path, manifest)
+        keys, run = self._open(path)
+        if unknown := [key for key in keys if key not in manifest.feature_spec]:
+            raise ExportError(
+                f"'{self._signature}' in {path} takes {unknown}, which its specs lack."
+            )
+        check = InputChecker(manifest.feature_spec, keys)
+        # The first call is slow. A model may reject zeros, and that is no reason to refuse it.
+        with contextlib.suppress(Exception):
+            run(check(check.example()))
+        return Version(path, manifest, check, run)
+
+    def _refuse_other_specs(self, path: str, manifest: Manifest) -> None:
+        if self._version is None:
+            return
+        old, new = (_interface(each) for each in (self._version.manifest, manifest))
+        lines = [
+            f"  {key}: {old.get(key, 'absent')} is loaded, and it has {new.get(key, 'none')}"
+            for key in sorted(old | new)
+            if old.get(key) != new.get(key)
+        ]
+        if lines:
+            raise ExportError(
+                "\n".join([f"{path} has other specs; it needs a new predictor.", *lines])
+            )
+
+
+def _interface(manifest: Manifest) -> dict[str, str]:
+    parts = {"": manifest.feature_spec, "output ": manifest.output_spec}
+    return {
+        f"{part}{key}": f"{spec.dtype} {spec.example_shape}"
+        for part, specs in parts.items()
+        for key, spec in specs.items()
+    }
+
+
+def _appearance(path: str) -> Any:
+    """Changes whenever a file under `path` does."""
+    try:
+        if not files.is_dir(path):
+            return files.size(path), files.modified(path)
+        return [(name, _appearance(os.path.join(path, name))) for name in files.list_dir(path)]
+    except OSError:
+        return None
+
+
+def open_export(path: str) -> ExportPredictor:
+    """A restored predictor for a version, a folder of them or a run, whatever the format."""
+    from t2r import serving
+
+    if not is_version(path) and files.is_dir(latest := os.path.join(path, "export", "latest")):
+        path = latest
+    newest = path if is_version(path) else next(reversed(list_versions(path)), path)
+    is_litert = files.exists(os.path.join(newest, LITERT_FILE))
+    predictor = (serving.LiteRTPredictor if is_litert else serving.ExportedSavedModelPredictor)(
+        path
+    )
+    if not predictor._refresh():
+        raise predictor._nothing_loaded()
+    return predictor

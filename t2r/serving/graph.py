@@ -1,0 +1,83 @@
+"""A model's PREDICT graph, as both an export and a `CheckpointPredictor` use it."""
+
+import dataclasses
+from collections.abc import Callable, Collection
+from typing import Any, Protocol
+
+from t2r.compat import PREDICT, tf, tf1
+from t2r.compat.graphs import ancestors
+from t2r.manifest.export import Manifest
+from t2r.manifest.run import start_behind
+from t2r.manifest.spec import Specs, StoredSpec
+from t2r.numerics.seeds import seeded
+from t2r.specs import TensorSpecStruct, make_placeholders
+from t2r.specs.transform import as_specs
+
+
+class Model(Protocol):
+    @property
+    def preprocessor(self) -> Any: ...
+
+    def model_fn(self, features: Any, labels: Any, mode: str, config: Any, params: Any) -> Any: ...
+
+    def get_run_config(self) -> Any: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictGraph:
+    inputs: dict[str, tf.Tensor]
+    outputs: dict[str, tf.Tensor]
+    export_outputs: dict[str, Any]
+    saver: Any
+    init_op: tf.Operation
+    manifest: Manifest
+
+
+def optional_features_behind(model_dir: str, step: int | None) -> list[str]:
+    """The optional features that a checkpoint in `model_dir` was trained with."""
+    start = start_behind(model_dir, step or 0)
+    return start.optional_features if start else []
+
+
+def build_predict_graph(
+    model: Model,
+    optional_features: Collection[str],
+    make_inputs: Callable[[TensorSpecStruct], TensorSpecStruct] = make_placeholders,
+) -> PredictGraph:
+    """Builds inputs, preprocessor and network in the default graph."""
+    preprocessor, config = model.preprocessor, model.get_run_config()
+    tf1.set_random_seed(config.tf_random_seed)
+    tf1.train.get_or_create_global_step()
+    specs = as_specs(preprocessor.get_in_feature_specification(PREDICT))
+    taken = TensorSpecStruct(
+        (k, s) for k, s in specs.items() if not s.is_optional or k in optional_features
+    )
+    inputs = make_inputs(taken)
+    # A fixed seed, so that a checkpoint and every export of it give the same answers.
+    with seeded(config.tf_random_seed or 0, 0):
+        features, _ = preprocessor.preprocess(inputs, None, PREDICT)
+        spec = model.model_fn(features, None, PREDICT, config, {})
+    outputs = getattr(spec.export_outputs["serving_default"], "outputs", spec.predictions)
+    used = set(ancestors(spec.predictions.values())) | set(ancestors(outputs.values()))
+    manifest = Manifest(
+        feature_spec=_stored(specs),
+        label_spec=_stored(as_specs(preprocessor.get_in_label_specification(PREDICT))),
+        global_step=None,
+        output_spec={
+            key: StoredSpec(tuple(t.shape[1:]) if t.shape.rank else (), t.dtype.name)
+            for key, t in outputs.items()
+        },
+    )
+    return PredictGraph(
+        inputs={k: t for k, t in inputs.items() if not specs[k].is_optional or t.op in used},
+        # A callable cannot fetch a tensor twice, or one that it feeds.
+        outputs={key: tf.identity(tensor) for key, tensor in outputs.items()},
+        export_outputs=spec.export_outputs,
+        saver=spec.scaffold.saver,
+        init_op=spec.scaffold.local_init_op or tf1.train.Scaffold.default_local_init_op(),
+        manifest=manifest,
+    )
+
+
+def _stored(specs: TensorSpecStruct) -> Specs:
+    return {key: StoredSpec.of(spec) for key, spec in specs.items()}

@@ -1,0 +1,120 @@
+"""Checks a predictor's inputs by key, at almost no cost when they are already right."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from t2r.errors import SpecError, did_you_mean
+from t2r.log import logger
+from t2r.manifest.spec import Specs, StoredSpec
+
+
+def numpy_dtype(spec: StoredSpec) -> np.dtype:
+    return np.dtype(object if spec.dtype == "string" else spec.dtype)
+
+
+class InputChecker:
+    """Turns features into one array for each of `keys`, with its exact dtype."""
+
+    def __init__(self, specs: Specs, keys: Sequence[str]) -> None:
+        self._specs = {key: specs[key] for key in keys}
+        self._expected = [(k, numpy_dtype(s), s.example_shape) for k, s in self._specs.items()]
+        self._not_taken = specs.keys() - self._specs.keys()
+
+    def __call__(self, features: Any) -> list[np.ndarray]:
+        arrays: list[np.ndarray] = []
+        try:
+            for key, dtype, shape in self._expected:
+                array = features[key]
+                batch = len(arrays[0] if arrays else array)
+                if (
+                    type(array) is not np.ndarray
+                    or array.dtype != dtype
+                    or array.shape != (batch, *shape)
+                ):
+                    break
+                arrays.append(array)
+            else:
+                if not self._not_taken:
+                    return arrays
+        except (KeyError, TypeError, IndexError):
+            pass
+        return self._convert(features)
+
+    def example(self) -> dict[str, np.ndarray]:
+        """A batch of one, for warming a model up."""
+        return {
+            key: np.full(
+                [1, *(1 if n is None else n for n in shape)], b"" if dtype.kind == "O" else 0, dtype
+            )
+            for key, dtype, shape in self._expected
+        }
+
+    def _convert(self, features: Any) -> list[np.ndarray]:
+        if not isinstance(features, Mapping) and not hasattr(features, "_asdict"):
+            raise SpecError(
+                f"predict takes a dict with the keys {list(self._specs)}; got a {type(features).__name__}."
+            )
+        given = dict(_flatten(features, ""))
+        if ignored := self._not_taken & given.keys():
+            self._not_taken = self._not_taken - ignored
+            logger.warning(
+                "This model was trained without %s, or does not use it; ignoring it.",
+                sorted(ignored),
+            )
+        arrays, problems = {}, []
+        for key, spec in self._specs.items():
+            wanted = f"{key}: expected {spec.dtype} ({', '.join(map(str, ['batch', *spec.example_shape]))})"
+            if key not in given:
+                problems.append(
+                    f"{wanted}, but it is missing.{did_you_mean(key, given.keys() - self._specs.keys())}"
+                )
+                continue
+            try:
+                arrays[key] = _as_array(given[key], spec)
+            except ValueError as error:
+                problems.append(f"{wanted}, got {error}")
+        sizes = {key: len(array) for key, array in arrays.items()}
+        if len(set(sizes.values())) > 1:
+            problems.append(f"the batch sizes differ: {sizes}")
+        if problems:
+            raise SpecError(
+                "\n  ".join(["The features do not match the model's specs:", *problems])
+            )
+        return list(arrays.values())
+
+
+def _flatten(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    value = value._asdict() if hasattr(value, "_asdict") else value
+    if not isinstance(value, Mapping):
+        yield path, value
+        return
+    for key, child in value.items():
+        yield from _flatten(child, f"{path}/{key}" if path else str(key))
+
+
+def _as_array(value: Any, spec: StoredSpec) -> np.ndarray:
+    """Casts where only float precision is lost; otherwise raises a ValueError with what it got."""
+    dtype, shape = numpy_dtype(spec), spec.example_shape
+    try:
+        # As objects, since NumPy's own strings drop trailing zero bytes.
+        array = np.asarray(value, object if dtype.kind == "O" else None)
+    except ValueError:
+        raise ValueError("rows of unequal length") from None
+    found = f"{array.dtype} {array.shape}"
+    if array.ndim != len(shape) + 1 or any(
+        n not in (None, m) for n, m in zip(shape, array.shape[1:], strict=True)
+    ):
+        hint = ". Add the batch dimension, as in x[None]." if array.shape == shape else ""
+        raise ValueError(found + hint)
+    if dtype.kind == "O":
+        if not all(isinstance(item, bytes | str) for item in array.flat):
+            raise ValueError("values that are not text")
+        return array
+    if array.dtype != dtype and array.dtype.kind not in ("fiub" if dtype.kind in "fV" else "iub"):
+        raise ValueError(found)
+    cast = array.astype(dtype, copy=False)
+    if dtype.kind in "iub" and cast is not array and (cast != array).any():
+        raise ValueError(f"{found} with values out of range")
+    return cast

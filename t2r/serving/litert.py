@@ -1,0 +1,84 @@
+"""The predictor for a LiteRT export. It needs only NumPy and `ai-edge-litert`."""
+
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from t2r import files
+from t2r.errors import ExportError, missing_extra
+from t2r.manifest.export import LITERT_FILE
+from t2r.serving.exported import ExportPredictor, Runner
+from t2r.serving.predictor import Outputs
+
+
+class LiteRTPredictor(ExportPredictor):
+    """Runs what `t2r export --format litert` wrote.
+
+    Its specs are plain records with `shape` and a dtype's name, since there is no TensorFlow.
+
+    Args:
+        export_dir: One version, or a folder of versions.
+        timeout: How many seconds `restore` waits for a first version.
+        num_threads: For one call. One is fastest for small models.
+    """
+
+    def __init__(
+        self, export_dir: files.PathLike, timeout: float = 0, num_threads: int = 1
+    ) -> None:
+        super().__init__(export_dir, timeout)
+        self._num_threads = num_threads
+
+    def _as_specs(self, specs: Any) -> Any:
+        return dict(specs)
+
+    def _open(self, path: str) -> tuple[Sequence[str], Runner]:
+        file = os.path.join(path, LITERT_FILE)
+        if not files.exists(file):
+            raise ExportError(
+                f"{path} has no {LITERT_FILE}. Run: t2r export MODEL_DIR --format litert"
+            )
+        try:
+            return litert_runner(files.read_bytes(file), self._num_threads)
+        except (ValueError, RuntimeError) as error:
+            raise ExportError(
+                f"{file} does not load ({error}). Export or copy it again."
+            ) from error
+
+
+def litert_runner(model: bytes, num_threads: int = 1) -> tuple[Sequence[str], Runner]:
+    """A model's input keys, and a function of their arrays that any thread may call."""
+    try:
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError as error:
+        raise missing_extra("LiteRT", "ai-edge-litert", "litert") from error
+    interpreter = Interpreter(model_content=model, num_threads=num_threads)
+    signature = interpreter.get_signature_runner("serving_default")
+    inputs = {key: each["index"] for key, each in signature.get_input_details().items()}
+    outputs = [(key, each["index"]) for key, each in signature.get_output_details().items()]
+    del signature  # The interpreter refuses to run while anything else refers to its buffers.
+    indices, lock = list(inputs.values()), threading.Lock()
+    set_tensor, invoke, get_tensor = (
+        interpreter.set_tensor,
+        interpreter.invoke,
+        interpreter.get_tensor,
+    )
+    allocated_for: list[tuple[int, ...]] = []
+
+    def run(arrays: list[np.ndarray]) -> Outputs:
+        shapes = [array.shape for array in arrays]
+        with lock:
+            if shapes != allocated_for:
+                allocated_for.clear()
+                for index, shape in zip(indices, shapes, strict=True):
+                    interpreter.resize_tensor_input(index, shape)
+                interpreter.allocate_tensors()
+                allocated_for.extend(shapes)
+            for index, array in zip(indices, arrays, strict=False):
+                set_tensor(index, array)
+            invoke()
+            return {key: get_tensor(index) for key, index in outputs}
+
+    return list(inputs), run

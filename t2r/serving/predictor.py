@@ -1,0 +1,135 @@
+"""What all predictors share: waiting for a model, and swapping it between two calls."""
+
+import abc
+import dataclasses
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from t2r import files
+from t2r.errors import T2RError
+from t2r.log import logger
+from t2r.manifest.export import Manifest
+from t2r.serving.inputs import InputChecker
+
+Outputs = dict[str, np.ndarray]
+
+_POLL_SECONDS = 0.2
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Version:
+    """One loaded model. A call holds it to the end, and it is freed when the last call lets go."""
+
+    path: str | None
+    manifest: Manifest
+    check: InputChecker
+    run: Callable[[list[np.ndarray]], Outputs]
+
+
+class AbstractPredictor(abc.ABC):
+    """Call `restore()`, then `predict(features)`, from any number of threads."""
+
+    _error: type[T2RError]
+
+    def __init__(self, source: files.PathLike, timeout: float) -> None:
+        self._source = files.normalize(source)
+        self._timeout = timeout
+        self._version: Version | None = None
+        self._why_empty = "Call restore() first."
+        self._loading = threading.Lock()
+        self._watcher: threading.Thread | None = None
+        self._stop_watching = threading.Event()
+
+    @abc.abstractmethod
+    def _load_newer(self) -> Version | None:
+        """The newest usable model, unless it is the loaded one. Sets `_why_empty` if there is none."""
+
+    def restore(self) -> bool:
+        """Loads the newest model, waiting up to `timeout` seconds for a first one.
+
+        Returns whether a model is loaded.
+        """
+        deadline = time.monotonic() + self._timeout
+        while not self._refresh():
+            if time.monotonic() >= deadline:
+                logger.warning("%s", self._nothing_loaded().message)
+                return False
+            time.sleep(_POLL_SECONDS)
+        return True
+
+    def watch(self, interval: float = 1.0) -> None:
+        """From now on, loads each new model in the background, and switches between two calls."""
+        if self._watcher is None:
+            self._stop_watching.clear()
+            self._watcher = threading.Thread(target=self._watch, args=(interval,), daemon=True)
+            self._watcher.start()
+
+    def predict(self, features: Any) -> Outputs:
+        """From a dict of arrays, flat or nested, each with a batch dimension, to a dict of arrays."""
+        version = self._version
+        if version is None:
+            raise self._nothing_loaded()
+        return version.run(version.check(features))
+
+    def get_feature_specification(self) -> Any:
+        """The specs of what `predict` takes, without the batch dimension."""
+        return self._as_specs(self._loaded().manifest.feature_spec)
+
+    def get_label_specification(self) -> Any:
+        return self._as_specs(self._loaded().manifest.label_spec)
+
+    @property
+    def global_step(self) -> int:
+        """The training step of the loaded model; -1 if none is loaded or it does not say."""
+        step = self._version.manifest.global_step if self._version else None
+        return -1 if step is None else step
+
+    @property
+    def model_path(self) -> str | None:
+        """Where the loaded model came from."""
+        return self._version.path if self._version else None
+
+    def close(self) -> None:
+        self._stop_watching.set()
+        if self._watcher is not None:
+            self._watcher.join()
+        self._watcher = self._version = None
+        self._why_empty = "The predictor was closed; call restore() to load again."
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _as_specs(self, specs: Any) -> Any:
+        from t2r.specs.transform import as_specs
+
+        return as_specs(specs)
+
+    def _refresh(self) -> bool:
+        with self._loading:
+            self._version = self._load_newer() or self._version
+            return self._version is not None
+
+    def _watch(self, interval: float) -> None:
+        last_failure = None
+        while not self._stop_watching.wait(interval):
+            try:
+                self._refresh()
+            except Exception as error:  # The robot goes on with the model that it has.
+                if str(error) != last_failure:
+                    logger.warning("Could not load a newer model from %s: %s", self._source, error)
+                last_failure = str(error)
+
+    def _loaded(self) -> Version:
+        if self._version is None:
+            raise self._nothing_loaded()
+        return self._version
+
+    def _nothing_loaded(self) -> T2RError:
+        return self._error(f"No model is loaded from {self._source}. {self._why_empty}")

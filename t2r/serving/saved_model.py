@@ -1,0 +1,60 @@
+"""The predictor for a SavedModel."""
+
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from t2r import files
+from t2r.compat import tf, tf1
+from t2r.compat.sessions import make_callable
+from t2r.errors import ExportError
+from t2r.serving.exported import ExportPredictor, Runner
+from t2r.serving.predictor import Outputs
+
+
+class ExportedSavedModelPredictor(ExportPredictor):
+    """Runs an export from t2r or Tensor2Robot. It needs neither the model's code nor gin.
+
+    Args:
+        export_dir: One version, or a folder of versions such as `run/export/latest`.
+        timeout: How many seconds `restore` waits for a first version.
+        signature: Which of the export's signatures to run.
+    """
+
+    def _open(self, path: str) -> tuple[Sequence[str], Runner]:
+        files.refuse_glob_characters(path)
+        session = tf1.Session(graph=tf.Graph(), config=tf1.ConfigProto(allow_soft_placement=True))
+        try:
+            with session.graph.as_default():
+                signatures = tf1.saved_model.load(session, ["serve"], path).signature_def
+            if self._signature not in signatures:
+                raise ExportError(
+                    f"{path} has the signatures {sorted(signatures)}, and no '{self._signature}'."
+                )
+        except (tf.errors.OpError, OSError, RuntimeError, ValueError, DecodeError) as error:
+            session.close()
+            if isinstance(error, ExportError):
+                raise
+            cause = str(error).strip().partition("\n")[0]
+            raise ExportError(
+                f"{path} is no SavedModel that loads ({cause}). Export or copy it again."
+            ) from error
+        inputs, outputs = (
+            {key: info.name for key, info in sorted(part.items())}
+            for part in (signatures[self._signature].inputs, signatures[self._signature].outputs)
+        )
+        return list(inputs), session_runner(session, list(inputs.values()), outputs)
+
+
+def session_runner(session: Any, inputs: Sequence[str], outputs: Mapping[str, str]) -> Runner:
+    """A function that runs `session`, and closes it when the function is dropped."""
+    call, keys = make_callable(session, inputs, list(outputs.values())), list(outputs)
+
+    def run(arrays: list[np.ndarray]) -> Outputs:
+        return dict(zip(keys, call(*arrays), strict=False))
+
+    weakref.finalize(run, session.close).atexit = False
+    return run

@@ -1,0 +1,76 @@
+"""Takes a model through its whole life, on data made from its specs."""
+
+import os
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from t2r import files
+from t2r.checkpoints.difference import largest_changes
+from t2r.checkpoints.reader import Reader
+from t2r.data import DefaultRandomInputGenerator
+from t2r.models import AbstractT2RModel
+from t2r.serving import CheckpointPredictor, ExportedSavedModelPredictor
+from t2r.specs import make_random_numpy
+from t2r.specs.transform import required
+from t2r.training import train_eval_model
+
+
+def assert_model_conforms(
+    t2r_model: AbstractT2RModel, model_dir: files.PathLike | None = None, batch_size: int = 2
+) -> None:
+    """Trains, resumes, evaluates, exports and predicts, and raises if any of it goes wrong.
+
+    The gin config applies, apart from `train_eval_model`'s own bindings. The run is left in
+    `model_dir` if one is given.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = files.normalize(model_dir or os.path.join(scratch, "run"))
+        first = _train(t2r_model, folder, 2, batch_size)
+        before = Reader(first.checkpoint)
+        before.verify()  # Opens its data file, which the next start may prune.
+        second = _train(t2r_model, folder, 4, batch_size)
+        _expect(
+            second.step == 4, f"Resuming from step {first.step} ended at step {second.step}, not 4."
+        )
+        changed = largest_changes(before, Reader(second.checkpoint)).keys() - {"global_step"}
+        _expect(bool(changed), "Training changed no variable.")
+        _expect(np.isfinite(second.metrics["loss"]), "The evaluation loss is not finite.")
+        _check_predictions(t2r_model, folder, second.exports["latest"])
+
+
+def _train(model: AbstractT2RModel, folder: str, steps: int, batch_size: int) -> Any:
+    generator = DefaultRandomInputGenerator(batch_size=batch_size)
+    unbound = train_eval_model.__wrapped__
+    return unbound(model, generator, generator, steps, folder, eval_steps=2)
+
+
+def _check_predictions(model: AbstractT2RModel, folder: str, export: str) -> None:
+    with (
+        ExportedSavedModelPredictor(export) as exported,
+        CheckpointPredictor(model, folder) as direct,
+    ):
+        exported.restore()
+        direct.restore()
+        for size in (1, 3):
+            features = make_random_numpy(
+                required(exported.get_feature_specification()), size, seed=size
+            )
+            expected, actual = direct.predict(features), exported.predict(features)
+            _expect(
+                actual.keys() == expected.keys(),
+                f"The export gives {list(actual)}, not {list(expected)}.",
+            )
+            for key, value in actual.items():
+                message = f"'{key}' differs between the export and the checkpoint."
+                if value.dtype.kind == "f":
+                    _expect(np.isfinite(value).all(), f"The prediction '{key}' is not finite.")
+                    np.testing.assert_allclose(value, expected[key], 1e-4, 1e-5, err_msg=message)
+                else:
+                    np.testing.assert_array_equal(value, expected[key], message)
+
+
+def _expect(condition: Any, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)

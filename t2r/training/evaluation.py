@@ -1,0 +1,162 @@
+"""Evaluates one checkpoint on one set of data, or by an `Evaluator`."""
+
+import abc
+import dataclasses
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from t2r.checkpoints.reader import Reader
+from t2r.compat import EVAL, tf, tf1
+from t2r.data import AbstractInputGenerator
+from t2r.errors import ConfigError, DataError
+from t2r.models import AbstractT2RModel
+from t2r.models.hooks import eval_dir
+from t2r.training.run import Run, explaining_input_errors
+
+
+class Interrupted(Exception):
+    """Abandons an evaluation, whose metrics would cover only a part of the data."""
+
+
+class Evaluator(abc.ABC):
+    """Scores checkpoints by other means than the EVAL graph, into `eval_NAME/`."""
+
+    name: str
+
+    @abc.abstractmethod
+    def evaluate(
+        self, t2r_model: AbstractT2RModel, checkpoint: str, should_stop: Callable[[], bool]
+    ) -> dict[str, float]:
+        """Returns metrics by name. Once `should_stop()` is true, it may return anything at once."""
+
+    def check(self, t2r_model: AbstractT2RModel) -> None:
+        """Called before training starts, to raise what would otherwise be found after it."""
+        return
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation(abc.ABC):
+    run: Run
+    name: str | None
+
+    @property
+    def folder(self) -> str:
+        return eval_dir(self.run.model_dir, self.name)
+
+    @abc.abstractmethod
+    def check(self) -> None:
+        """Finds a wrong path or setting before training and not after."""
+
+    @abc.abstractmethod
+    def __call__(self, prefix: str) -> dict[str, float]:
+        """Writes the events, and returns the scalar metrics."""
+
+
+@dataclasses.dataclass(frozen=True)
+class CustomEvaluation(Evaluation):
+    evaluator: Evaluator
+
+    def check(self) -> None:
+        self.evaluator.check(self.run.model)
+
+    def __call__(self, prefix: str) -> dict[str, float]:
+        metrics = self.evaluator.evaluate(
+            self.run.model, prefix, lambda: bool(self.run.interrupts.pending)
+        )
+        if self.run.interrupts.pending:
+            raise Interrupted
+        summary = tf1.Summary(value=[{"tag": k, "simple_value": v} for k, v in metrics.items()])
+        with tf.Graph().as_default():
+            tf1.summary.FileWriterCache.get(self.folder).add_summary(summary, Reader(prefix).step)
+        return {name: float(value) for name, value in metrics.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class DataEvaluation(Evaluation):
+    generator: AbstractInputGenerator
+    steps: int | None
+    hooks: Sequence[Any]
+    hook_builders: Sequence[Any]
+
+    def check(self) -> None:
+        with tf.Graph().as_default():
+            dataset = self._input_fn(self._params())
+            if self.steps is None and _is_endless(dataset):
+                raise ConfigError(
+                    f"eval_steps is None, but the dataset of {type(self.generator).__name__} never "
+                    "ends. Set train_eval_model.eval_steps, or do not repeat it in EVAL."
+                )
+
+    def __call__(self, prefix: str) -> dict[str, float]:
+        estimator = self.run.estimator(self._model_fn, **self._params())
+        watch = _Watch(self)
+        hooks = [watch, *self.hooks, *self.run.build_hooks(self.hook_builders, estimator)]
+        with explaining_input_errors(self.generator):
+            results = estimator.evaluate(self._input_fn, self.steps, hooks, prefix, self.name)
+        del results["global_step"]
+        return {
+            name: float(value) for name, value in results.items() if isinstance(value, numbers.Real)
+        }
+
+    def _params(self) -> dict[str, Any]:
+        # The same seed each time, so that checkpoints are compared on the same data.
+        params = {
+            "batch_size": self.generator.batch_size,
+            "seed": self.run.config.tf_random_seed or 0,
+            "eval_steps": self.steps,
+        }
+        return params | ({"eval_name": self.name} if self.name else {})
+
+    def _input_fn(self, params: dict[str, Any]) -> tf.data.Dataset:
+        self.generator.set_specification_from_model(self.run.model, EVAL)
+        return self.generator.create_dataset_input_fn(EVAL)(params)
+
+    def _model_fn(self, features: Any, labels: Any, mode: str, config: Any, params: Any) -> Any:
+        spec = self.run.model.model_fn(features, labels, mode, config, params)
+        batch_size = tf.shape(tf.nest.flatten([features, labels])[0])[0]
+        return spec._replace(loss=_weighted_by_batch(spec.loss, batch_size))
+
+
+def _is_endless(dataset: tf.data.Dataset) -> bool:
+    try:
+        with tf1.Session() as session:
+            return session.run(dataset.cardinality()) == tf.data.INFINITE_CARDINALITY
+    except tf.errors.OpError:  # It needs something that only the real session sets up.
+        return False
+
+
+def _weighted_by_batch(loss: tf.Tensor, batch_size: tf.Tensor) -> tf.Tensor:
+    """The Estimator averages the batches' losses equally, which overrates a short last batch.
+
+    This returns terms whose plain mean is the mean over examples: n times the weighted mean after
+    n batches, less the same after n - 1. For batches of one size, that is the loss itself.
+    """
+    sums = tf1.Variable(
+        tf.zeros([3], tf.float64),
+        trainable=False,
+        collections=[tf1.GraphKeys.LOCAL_VARIABLES],
+        name="loss_sums",
+    )
+    size = tf.cast(batch_size, tf.float64)
+    before = sums.read_value()
+    after = before + tf.stack([tf.ones_like(size), size, size * tf.cast(loss, tf.float64)])
+    old, new = (each[0] * tf.math.divide_no_nan(each[2], each[1]) for each in (before, after))
+    with tf.control_dependencies([sums.assign(after)]):
+        return tf.cast(new - old, tf.float32)
+
+
+class _Watch(tf1.train.SessionRunHook):
+    def __init__(self, evaluation: DataEvaluation) -> None:
+        self._evaluation = evaluation
+        self._batches = 0
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        self._batches += 1
+        if self._evaluation.run.interrupts.pending:
+            raise Interrupted
+
+    def end(self, session: Any) -> None:
+        if not self._batches:  # The Estimator would report a loss of 0.
+            name = type(self._evaluation.generator).__name__
+            raise DataError(f"The evaluation data of {name} holds no batch. Check its source.")

@@ -1,0 +1,69 @@
+"""The hooks that write a run's config, summaries and metrics."""
+
+import os
+import time
+from typing import Any
+
+import gin
+
+from t2r import files
+from t2r.compat import tf1
+from t2r.config.state import bound_value, module_paths
+from t2r.manifest.metrics import MetricsWriter
+from t2r.manifest.run import Start, add_start
+from t2r.models import registered
+from t2r.training.run import Run
+from t2r.training.steps import Steps
+
+
+class StartRecordHook(tf1.train.SessionRunHook):
+    """Saves all that is bound, and not only what was used so far, so the model can be rebuilt."""
+
+    def __init__(self, run: Run, steps: Steps, optional_features: list[str]) -> None:
+        self._folder, self._steps, self._optional_features = run.model_dir, steps, optional_features
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        start = Start(self._steps.step, time.time(), module_paths(), self._optional_features)
+        files.write_keeping_old(os.path.join(self._folder, start.config_file), gin.config_str())
+        add_start(self._folder, start)
+        if bound_value(registered.RunConfig, "checkpoint_save_graph_def"):
+            tf1.io.write_graph(session.graph, self._folder, "graph.pbtxt")
+
+
+class SummaryHook(tf1.train.SessionRunHook):
+    """At each multiple of `save_summary_steps`, and at the last step, writes events and a row."""
+
+    def __init__(self, run: Run, steps: Steps) -> None:
+        self._run, self._steps = run, steps
+        self._metrics = MetricsWriter(run.model_dir)
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        self._events = tf1.summary.FileWriterCache.get(self._run.model_dir)
+        # TensorBoard then hides what an earlier start wrote beyond its last checkpoint.
+        self._events.add_session_log(
+            tf1.SessionLog(status=tf1.SessionLog.START), self._steps.step + 1
+        )
+        self._since = self._steps.step, time.monotonic()
+
+    def before_run(self, run_context: Any) -> Any:
+        period, step = self._run.config.save_summary_steps, self._steps.next_step
+        self._is_due = self._steps.passes(period, step) or (period and self._run.is_last(step))
+        summary = self._steps.driver.summary
+        return tf1.train.SessionRunArgs(summary) if self._is_due and summary is not None else None
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        if not self._is_due:
+            return
+        step, now = self._steps.step, time.monotonic()
+        summary = tf1.Summary.FromString(run_values.results or b"")
+        if all(value.tag != "loss" for value in summary.value):
+            summary.value.add(tag="loss", simple_value=self._steps.loss)
+        rate = (step - self._since[0]) / (now - self._since[1])
+        summary.value.add(tag="global_step/sec", simple_value=rate)
+        self._since = step, now
+        self._events.add_summary(summary, step)
+        scalars = {v.tag: v.simple_value for v in summary.value if v.HasField("simple_value")}
+        self._metrics.write(step, {"loss": self._steps.loss} | scalars)
+
+    def end(self, session: Any) -> None:
+        self._events.flush()

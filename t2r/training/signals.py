@@ -1,0 +1,44 @@
+"""Turns SIGTERM and Ctrl-C into a request to stop at the next safe moment."""
+
+import signal
+import threading
+from typing import Any, Self
+
+from t2r.log import logger
+
+
+class Interrupts:
+    """While entered, a first signal only sets `pending`. It takes its usual effect on leaving."""
+
+    def __init__(self) -> None:
+        self.pending: int | None = None
+        self._previous: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._previous[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+        if kind is None:
+            self._take_effect()
+
+    def _note(self, number: int, frame: object) -> None:
+        # Schedulers repeat SIGTERM. A person who repeats Ctrl-C does not want to wait.
+        if self.pending == number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.pending = number
+
+    def _take_effect(self) -> None:
+        if self.pending is not None:
+            logger.info(
+                "Stopped by %s. The same command resumes.", signal.Signals(self.pending).name
+            )
+            raise (
+                KeyboardInterrupt
+                if self.pending == signal.SIGINT
+                else SystemExit(128 + self.pending)
+            )

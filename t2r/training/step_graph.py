@@ -1,0 +1,108 @@
+"""The ops of one training step, and whether they can run in a loop and be compiled."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from t2r.compat import tf
+from t2r.compat.graphs import ancestors
+
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_V1_CONTROL_FLOW = {"Enter", "Merge", "Switch"}
+_V1_VARIABLES = {"Variable", "VariableV2"}
+# XLA drops checks and prints, clamps indices that are out of range, and draws other random numbers.
+_CHANGED_BY_XLA = (
+    "Assert",
+    "CheckNumerics",
+    "Print",
+    "ResourceGather",
+    "SparseSoftmaxCrossEntropy",
+    "Multinomial",
+    "Random",
+    "TruncatedNormal",
+    "StatelessShuffle",
+)
+_SAME_IN_XLA = {"StatelessRandomUniformFullIntV2"}
+_CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv")
+# Above this, a step's time goes to matrix products, which XLA does not speed up.
+_MOST_COMPILED_WEIGHTS = 1_000_000
+
+
+class CannotLoop(Exception):
+    """Says why training must go step by step."""
+
+
+@dataclasses.dataclass(frozen=True)
+class StepGraph:
+    """A step, cut out of the graph that `model_fn` built, and the summaries that hang off it."""
+
+    ops: list[tf.Operation]
+    summary_ops: list[tf.Operation]
+    captured: list[tf.Tensor]  # What the summaries read from the step.
+
+    @classmethod
+    def cut(
+        cls, inputs: list[tf.Tensor], results: list[Any], summary: tf.Tensor | None
+    ) -> "StepGraph":
+        graph = inputs[0].graph
+        # Variables and tables stay where they are, and the loop refers to them.
+        outside = {tensor.op for tensor in inputs} | {
+            op
+            for op in graph.get_operations()
+            if not op.inputs and any(output.dtype == tf.resource for output in op.outputs)
+        }
+        ops = ancestors(results, stop=outside)
+        inside = {op for op in ops if op.type != "Const"}
+        summary_ops = [] if summary is None else ancestors([summary], stop=outside | inside)
+        read = {t.ref(): t for op in summary_ops for t in op.inputs if t.op in inside}
+        step = cls(ops, summary_ops, list(read.values()))
+        step._check()
+        return step
+
+    def _check(self) -> None:
+        for name, kind in _nodes(self.ops):
+            if kind in _PYTHON_OPS:
+                raise CannotLoop(f"'{name}' calls Python")
+            if kind.startswith("Write") and kind.endswith("Summary"):
+                raise CannotLoop(f"'{name}' writes a TensorFlow 2 summary")
+        for op in [*self.ops, *self.summary_ops]:
+            if op.type == "Placeholder":
+                raise CannotLoop(f"the placeholder '{op.name}' must be fed")
+            if op.type in _V1_CONTROL_FLOW | _V1_VARIABLES:
+                raise CannotLoop(f"'{op.name}' is a TensorFlow 1 variable or control-flow op")
+        for tensor in self.captured:
+            if tensor.dtype in (tf.resource, tf.variant):
+                raise CannotLoop(f"a summary reads '{tensor.name}', which is a {tensor.dtype.name}")
+
+    def why_not_xla(self, weights: int) -> str | None:
+        """A reason that follows from the graph alone, or None if compiling is safe and pays."""
+        if weights > _MOST_COMPILED_WEIGHTS:
+            return "the model is too large to gain"
+        for name, kind in _nodes(self.ops):
+            if kind.startswith(_CONVOLUTIONS):
+                return "it slows convolutions"
+            if any(part in kind for part in _CHANGED_BY_XLA) and kind not in _SAME_IN_XLA:
+                return f"it would change what '{name}' does"
+        for op in self.ops:
+            if op.type in ("GatherV2", "GatherNd") and tf.get_static_value(op.inputs[1]) is None:
+                return f"it would not check the indices of '{op.name}'"
+            if any(output.dtype == tf.string for output in op.outputs):
+                return f"'{op.name}' works on text"
+        if any(not tensor.shape.is_fully_defined() for tensor in self.captured):
+            return "a summarised tensor has no fixed shape"
+        return None
+
+
+def _nodes(ops: list[tf.Operation]) -> Iterator[tuple[str, str]]:
+    """The name and type of each op, and of each op in the functions that they call."""
+    library = {f.signature.name: f for f in ops[0].graph.as_graph_def().library.function}
+
+    def walk(nodes: Iterable[Any]) -> Iterator[tuple[str, str]]:
+        for node in nodes:
+            yield node.name, node.op
+            for attr in node.attr.values():
+                for function in [attr.func, *attr.list.func]:
+                    if function.name in library:
+                        yield from walk(library.pop(function.name).node_def)
+
+    return walk(op.node_def for op in ops)

@@ -1,0 +1,195 @@
+"""One call of `Estimator.train`, with t2r's hooks and the fastest way to take its steps."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import gin
+
+from t2r import files
+from t2r.checkpoints.folder import run_checkpoints
+from t2r.checkpoints.reader import Reader
+from t2r.checkpoints.recovery import Survey, survey
+from t2r.checkpoints.saver import CheckedSaver, MisfitError, registered_saver
+from t2r.compat import TRAIN, tf, tf1
+from t2r.config.state import changed_settings
+from t2r.data import AbstractInputGenerator
+from t2r.log import logger
+from t2r.manifest.run import read_starts
+from t2r.numerics.seeds import seed_or_random
+from t2r.training.loop import CompileFailed, InGraphLoop, StepByStep
+from t2r.training.progress import ProgressHook
+from t2r.training.recording import StartRecordHook, SummaryHook
+from t2r.training.run import Run, explaining_input_errors
+from t2r.training.saving import CheckpointHook, Saving
+from t2r.training.speed import TrainingSpeed
+from t2r.training.step_graph import CannotLoop
+from t2r.training.steps import StartMoved, Steps, non_finite
+
+_NON_FINITE_OP = re.compile(r"(?:Nan|Infinity) in summary histogram.*|.*Tensor had .*(?:NaN|Inf).*")
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    run: Run
+    generator: AbstractInputGenerator
+    hook_builders: Sequence[Any]
+    saving: Saving
+    speed: TrainingSpeed
+
+
+def train(training: Training) -> None:
+    """Trains up to the last step, from the newest intact checkpoint. The caller holds the lock."""
+    run, publisher = training.run, training.saving.publisher
+    found = survey(run.model_dir)
+    if found.newest and run.is_last(found.step):
+        logger.info(
+            "%s is already finished, at step %d: nothing to train. Raise max_train_steps to go on.",
+            run.model_dir,
+            found.step,
+        )
+        found.repair()
+    else:
+        for evaluation in publisher.evaluations:
+            evaluation.check()
+        try:
+            _Attempt(training, found).train()
+        except StartMoved:
+            return train(training)
+        except CompileFailed as failure:
+            logger.info("Training without XLA, which refused the step: %s", failure)
+            speed = dataclasses.replace(training.speed, xla=False)
+            return train(dataclasses.replace(training, speed=speed))
+    return publisher.catch_up(run_checkpoints(run.model_dir)[-1], is_final=True)
+
+
+class _Attempt:
+    def __init__(self, training: Training, found: Survey) -> None:
+        self._training, self._found = training, found
+        self._run = run = training.run
+        self._steps = Steps(run, found.step)
+        self._checkpoints = CheckpointHook(
+            run, self._steps, training.saving, found.step if found.newest else None
+        )
+        self._optional_features: list[str] = []
+
+    def train(self) -> None:
+        run, steps, generator = self._run, self._steps, self._training.generator
+        estimator = run.estimator(
+            self._model_fn,
+            batch_size=generator.batch_size,
+            seed=seed_or_random(run.config.tf_random_seed),
+            start_step=self._found.step,
+        )
+        self._added = run.build_hooks(self._training.hook_builders, estimator)
+        progress = ProgressHook(run, steps)
+        hooks = [
+            steps,
+            StartRecordHook(run, steps, self._optional_features),
+            SummaryHook(run, steps),
+            progress,
+            *(
+                hook
+                for hook in self._added
+                if isinstance(hook, tf1.train.SessionRunHook) or not _is_listener(hook)
+            ),
+            self._checkpoints,
+        ]
+        try:
+            with explaining_input_errors(generator):
+                estimator.train(self._input_fn, hooks)
+        except tf.errors.InvalidArgumentError as error:
+            if cause := _NON_FINITE_OP.search(error.message):
+                raise non_finite(
+                    f"A tensor is not finite at step {steps.next_step - 1}: {cause[0].strip()}", []
+                ) from error
+            raise
+        finally:
+            progress.end()
+            self._checkpoints.close()
+        if run.max_steps and steps.step < run.max_steps and not run.interrupts.pending:
+            logger.warning(
+                "Training ended at step %d of %d: the input ran out, or a hook asked to stop.",
+                steps.step,
+                run.max_steps,
+            )
+
+    def _input_fn(self, params: dict[str, Any]) -> Any:
+        generator = self._training.generator
+        generator.set_specification_from_model(self._run.model, TRAIN)
+        self._dataset = generator.create_dataset_input_fn(TRAIN)(params)
+        self._optional_features[:] = generator.optional_features_read
+        return self._dataset.prefetch(2)
+
+    def _model_fn(self, features: Any, labels: Any, mode: str, config: Any, params: Any) -> Any:
+        spec = self._run.model.model_fn(features, labels, mode, config, params)
+        if mode != TRAIN:
+            return spec
+        saver = CheckedSaver(registered_saver(spec.scaffold), resuming=True)
+        self._prepare_folder(saver)
+        hooks = [*self._added, *spec.training_hooks, *spec.training_chief_hooks]
+        summary = spec.scaffold.summary_op
+        step = StepByStep(
+            spec.train_op, spec.loss, tf1.summary.merge_all() if summary is None else summary
+        )
+        driver = self._fastest(step, tf.nest.flatten((features, labels)), hooks)
+        self._steps.attach(driver)
+        self._checkpoints.attach(saver, list(filter(_is_listener, hooks)))
+        scaffold = tf1.train.Scaffold(saver=saver, copy_from_scaffold=spec.scaffold)
+        return spec._replace(train_op=driver.train_op, loss=driver.loss, scaffold=scaffold)
+
+    def _prepare_folder(self, saver: CheckedSaver) -> None:
+        """The folder is first changed here, when the graph is known to fit its checkpoint."""
+        newest = self._found.newest
+        if newest:
+            try:
+                saver.check(tf1.get_default_graph(), Reader(newest.prefix))
+            except MisfitError as error:
+                raise MisfitError(
+                    error.message + _changes_since_last_start(self._run.model_dir)
+                ) from None
+            logger.info("Resuming from %s", newest.prefix)
+        self._found.repair()
+        if newest and newest.step > 0:
+            self._training.saving.publisher.catch_up(newest, is_final=False)
+
+    def _fastest(self, step: StepByStep, inputs: list[tf.Tensor], hooks: list[Any]) -> StepByStep:
+        speed = self._training.speed
+        if not speed.in_graph_loop:
+            return step
+        try:
+            for hook in filter(_runs_at_each_step, hooks):
+                raise CannotLoop(f"the hook {type(hook).__name__} runs at every step")
+            return InGraphLoop(step, self._dataset, inputs, speed)
+        except (CannotLoop, TypeError, ValueError) as reason:  # The last two are from tracing it.
+            logger.info(
+                "Training step by step, not in the in-graph loop: %s.",
+                str(reason).partition("\n")[0],
+            )
+            return step
+
+
+def _is_listener(hook: Any) -> bool:
+    return isinstance(hook, tf1.train.CheckpointSaverListener)
+
+
+def _runs_at_each_step(hook: Any) -> bool:
+    base = tf1.train.SessionRunHook
+    return isinstance(hook, base) and any(
+        getattr(type(hook), method) is not getattr(base, method)
+        for method in ("before_run", "after_run")
+    )
+
+
+def _changes_since_last_start(model_dir: str) -> str:
+    paths = [os.path.join(model_dir, start.config_file) for start in read_starts(model_dir)[-1:]]
+    if not paths or not files.exists(paths[0]):
+        return ""
+    changes = changed_settings(files.read_bytes(paths[0]).decode(), gin.config_str())
+    if not changes:
+        return "\nNo gin setting has changed since the run was last started, so the code has."
+    return "\n  ".join(
+        ["\nThese gin settings have changed since the run was last started:", *changes]
+    )
