@@ -4,6 +4,7 @@ Importing this package makes `tf.estimator`, `tf.compat.v1.layers` and `tf_slim`
 """
 
 from t2r.models.abstract import AbstractT2RModel
+from t2r.models.cloning import BehaviorCloningModel
 from t2r.models.families import ClassificationModel, CriticModel, RegressionModel
 from t2r.models.mlp import MLPRegressionModel
 from t2r.models.optimizers import (
@@ -18,6 +19,7 @@ from t2r.models.optimizers import (
 
 __all__ = [
     "AbstractT2RModel",
+    "BehaviorCloningModel",
     "ClassificationModel",
     "CriticModel",
     "MLPRegressionModel",

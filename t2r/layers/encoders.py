@@ -1,0 +1,62 @@
+"""Encoders from vectors and from images to features."""
+
+from collections.abc import Callable, Sequence
+
+import gin
+import numpy as np
+
+from t2r.compat import tf, tf1
+from t2r.compat.slim import slim
+
+Activation = Callable[[tf.Tensor], tf.Tensor]
+
+
+@gin.configurable(module="t2r.layers", denylist=["inputs", "scope"])
+def mlp(
+    inputs: tf.Tensor,
+    sizes: Sequence[int] = (256, 256),
+    activation_fn: Activation = tf.nn.relu,
+    scope: str = "mlp",
+) -> tf.Tensor:
+    """A fully connected layer of each size, and `activation_fn` after every one."""
+    for number, size in enumerate(sizes):
+        inputs = slim.fully_connected(inputs, size, activation_fn, scope=f"{scope}/hidden_{number}")
+    return inputs
+
+
+@gin.configurable(module="t2r.layers", denylist=["images", "scope"])
+def conv_encoder(
+    images: tf.Tensor,
+    layers: Sequence[tuple[int, int, int]] = ((16, 5, 2), (32, 3, 2), (32, 3, 1)),
+    num_keypoints: int = 16,
+    activation_fn: Activation = tf.nn.relu,
+    scope: str = "conv_encoder",
+) -> tf.Tensor:
+    """Finds keypoints: from (batch, height, width, channels) to (batch, 2 * num_keypoints).
+
+    `layers` has the channels, kernel size and stride of each convolution.
+    """
+    with tf1.variable_scope(scope):
+        for number, (channels, kernel, stride) in enumerate(layers):
+            images = slim.conv2d(
+                images,
+                channels,
+                kernel,
+                stride,
+                activation_fn=activation_fn,
+                scope=f"conv_{number}",
+            )
+        # A softmax ignores a bias.
+        logits = slim.conv2d(
+            images, num_keypoints, 1, activation_fn=None, biases_initializer=None, scope="keypoints"
+        )
+    return spatial_softmax(logits)
+
+
+def spatial_softmax(logits: tf.Tensor) -> tf.Tensor:
+    """The expected (x, y) of each channel's softmax over the image, each from -1 to 1."""
+    _, height, width, channels = logits.shape
+    grid = np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height))
+    places = np.stack(grid, axis=-1).reshape(-1, 2).astype(np.float32)
+    maps = tf.reshape(tf.transpose(logits, [0, 3, 1, 2]), [-1, height * width])
+    return tf.reshape(tf.matmul(tf.nn.softmax(maps), places), [-1, 2 * channels])
