@@ -23,11 +23,29 @@ def center_crop(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
 
 def random_crop(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
     """Cuts each example at a place of its own."""
-    for axis, margin, length in zip((-3, -2), _margins(images, size), size, strict=True):
-        start = random_uniform([tf.shape(images)[0], 1], maxval=margin + 1.0, name="crop")
-        wanted = tf.minimum(tf.cast(start, tf.int32), margin) + tf.range(length)
-        images = tf.gather(images, wanted, axis=images.shape.rank + axis, batch_dims=1)
+    corners = tf.cast(_random_corners(images, size), tf.int32)
+    for side in range(2):
+        wanted = corners[:, side, None] + tf.range(size[side])
+        images = tf.gather(images, wanted, axis=images.shape.rank - 3 + side, batch_dims=1)
     return tf.ensure_shape(images, [*images.shape[:-3], *size, images.shape[-1]])
+
+
+def random_resized_crop(
+    images: tf.Tensor, crop: Sequence[int], size: Sequence[int], method: str
+) -> tf.Tensor:
+    """`random_crop` and then `resize`, in one op that reads only the pixels that it needs."""
+    if tuple(crop) == tuple(size):
+        return tf.cast(random_crop(images, crop), tf.float32)
+    corners = tf.repeat(_random_corners(images, crop), images.shape[1:-3].num_elements(), axis=0)
+    # A box runs between the centres of its outer pixels, which must not round to off the image.
+    inset = np.maximum((np.divide(crop, size) - 1) / 2, 0.01)
+    last = np.subtract(tuple(images.shape[-3:-1]), 1)
+    boxes = tf.concat(
+        [(corners + inset) / last, (corners + (np.subtract(crop, 1) - inset)) / last], 1
+    )
+    frames = tf.reshape(images, [-1, *images.shape[-3:]])
+    frames = tf.image.crop_and_resize(frames, boxes, tf.range(tf.shape(frames)[0]), size, method)
+    return _unflatten(frames, images)
 
 
 def resize(images: tf.Tensor, size: Sequence[int], method: str = "bilinear") -> tf.Tensor:
@@ -35,8 +53,7 @@ def resize(images: tf.Tensor, size: Sequence[int], method: str = "bilinear") -> 
     if tuple(images.shape[-3:-1]) == tuple(size):
         return tf.cast(images, tf.float32)
     frames = tf.image.resize(tf.reshape(images, [-1, *images.shape[-3:]]), size, method)
-    shape = [images.shape[0] or -1, *images.shape[1:-3], *size, images.shape[-1]]
-    return tf.reshape(tf.cast(frames, tf.float32), shape)
+    return _unflatten(tf.cast(frames, tf.float32), images)
 
 
 def color_jitter(
@@ -75,6 +92,18 @@ def depth_noise(depths: tf.Tensor, stddev: float = 0.0, dropout: float = 0.0) ->
     shape = [tf.shape(depths)[0], *[1] * (depths.shape.rank - 4), *depths.shape[-3:]]
     factor = tf.maximum(random_normal(shape, 1.0, stddev, name="depth"), 0.0)
     return depths * tf.where(random_uniform(shape, name="depth") < dropout, 0.0, factor)
+
+
+def _unflatten(frames: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
+    """Gives `frames` the leading dimensions of `images`."""
+    return tf.reshape(frames, [images.shape[0] or -1, *images.shape[1:-3], *frames.shape[1:]])
+
+
+def _random_corners(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
+    """A whole (top, left) for each example."""
+    margins = np.float32(_margins(images, size))
+    corners = random_uniform([tf.shape(images)[0], 2], maxval=margins + 1, name="crop")
+    return tf.minimum(tf.floor(corners), margins)
 
 
 def _margins(images: tf.Tensor, size: Sequence[int]) -> list[int]:

@@ -69,13 +69,17 @@ class ImagePreprocessor(SpecTransformationPreprocessor):
         return features, labels
 
     def _transform(self, images: tf.Tensor, spec: ExtendedTensorSpec, training: bool) -> tf.Tensor:
-        if (crop := self._crop) is not None:
-            if isinstance(crop, int | float):
-                crop = [max(round(side * crop), 1) for side in images.shape[-3:-1]]
-            images = (image_ops.random_crop if training else image_ops.center_crop)(images, crop)
+        crop, size = self._crop, tuple(spec.shape[-3:-1])
+        if isinstance(crop, int | float):
+            crop = [max(round(side * crop), 1) for side in images.shape[-3:-1]]
         is_depth = spec.shape[-1] == 1 and spec.dtype != tf.uint8
         # Blending depths would put points in the air between an object and what is behind it.
-        images = image_ops.resize(images, spec.shape[-3:-1], "nearest" if is_depth else "bilinear")
+        method = "nearest" if is_depth else "bilinear"
+        if crop and training:
+            images = image_ops.random_resized_crop(images, crop, size, method)
+        else:
+            images = image_ops.center_crop(images, crop) if crop else images
+            images = image_ops.resize(images, size, method)
         if training and is_depth and any(self._depth_noise):
             images = image_ops.depth_noise(images, *self._depth_noise)
         if training and spec.shape[-1] == 3 and any(self._jitter):

@@ -48,6 +48,19 @@ def test_random_crops_are_true_crops_and_reach_every_place():
         np.testing.assert_array_equal(crop, GRID[top : top + 8, left : left + 8])
 
 
+def test_a_resized_crop_in_training_is_one_that_evaluation_could_have_resized():
+    image = np.random.default_rng(0).integers(256, size=(17, 16, 3), dtype=np.uint8)
+    means = [image[top : top + 16].reshape(8, 2, 8, 2, 3).mean((1, 3)) for top in (0, 1)]
+    crops = run(repeat(image, 20, 2), TRAIN, crop=(16, 16))
+    errors = np.array([np.abs(crops - mean).max((1, 2, 3, 4)) for mean in means])
+    assert errors.min(0).max() < 0.51
+    assert set(errors.argmin(0)) == {0, 1}
+
+
+def test_an_enlarged_crop_has_no_black_edge():
+    assert run(np.full((50, 10, 13, 3), 200, np.uint8), TRAIN, (10, 13), crop=0.9).min() == 200
+
+
 def test_a_windows_frames_are_treated_alike_and_the_step_is_the_seed():
     windows = repeat(GRID * 2, 4, 3)
     first = run(windows, TRAIN, step=5, **NOISY)
