@@ -3,7 +3,8 @@
 import argparse
 from typing import Any
 
-from t2r.cli.options import add_command, add_environment_flags, show
+from t2r.cli.environment import add_flags, environment_and_policy, given
+from t2r.cli.options import add_command, show
 
 
 def add_parser(subparsers: Any) -> None:
@@ -14,32 +15,32 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--output", required=True, metavar="DIR", help="the store to make or add to"
     )
-    add_environment_flags(parser)
+    add_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     import tqdm
 
-    from t2r.collect.actors import make_actor
-    from t2r.collect.environments import make_environment
-    from t2r.collect.episodes import run_episode, start_seed
-    from t2r.data import EpisodeWriter
+    from t2r.collect.recording import Recorder
 
     steps = successes = 0
-    with make_environment(arguments.env) as env:
-        actor = make_actor(arguments.policy, env)
-        with EpisodeWriter(arguments.output) as writer:
-            for number in tqdm.trange(
-                arguments.episodes, unit="episode", disable=None, leave=False
-            ):
-                episode = run_episode(env, actor, start_seed("collect", arguments.seed, number))
-                writer.write(
-                    episode.steps, {} if episode.success is None else {"success": episode.success}
-                )
-                steps, successes = steps + episode.length, successes + bool(episode.success)
-    result = {"episodes": arguments.episodes, "steps": steps, "successes": successes}
+    with (
+        environment_and_policy(arguments) as (env, policy),
+        Recorder(env, arguments.output, arguments.seed, **given(arguments, "max_steps")) as store,
+    ):
+        for _ in tqdm.trange(arguments.episodes, unit="episode", disable=None, leave=False):
+            episode = store.record(policy)
+            steps, successes = steps + episode.length, successes + bool(episode.success)
+    result = {
+        "episodes": arguments.episodes,
+        "steps": steps,
+        "successes": successes,
+        "episodes_in_store": store.count,
+    }
+    successful = "" if episode.success is None and not successes else f"{successes} successful, "
     show(
         arguments,
         result,
-        f"{arguments.episodes} episodes ({successes} successful, {steps} steps) are in {arguments.output}",
+        f"Added {arguments.episodes} episodes ({successful}{steps} steps) to {arguments.output}, "
+        f"which now has {store.count}.",
     )

@@ -1,9 +1,12 @@
 """`t2r rollout`."""
 
 import argparse
+import dataclasses
 from typing import Any
 
-from t2r.cli.options import add_command, add_environment_flags, show
+from t2r import files
+from t2r.cli.environment import add_flags, environment_and_policy, given
+from t2r.cli.options import add_command, positive, show, table
 
 
 def add_parser(subparsers: Any) -> None:
@@ -13,35 +16,45 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "policy", metavar="EXPORT", help="an export, a folder of them, 'expert' or 'random'"
     )
-    add_environment_flags(parser)
+    add_flags(parser)
+    parser.add_argument(
+        "--video",
+        nargs="?",
+        const="rollout.mp4",
+        metavar="FILE",
+        help="film the first episodes (FILE: rollout.mp4 by default)",
+    )
+    parser.add_argument(
+        "--video_episodes",
+        "--video-episodes",
+        type=positive,
+        default=3,
+        metavar="N",
+        help="how many to film (default: 3)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
-    import numpy as np
-    import tqdm
+    from t2r.collect.scores import score_policy
+    from t2r.collect.video import Video
 
-    from t2r.collect.actors import make_actor
-    from t2r.collect.environments import make_environment
-    from t2r.collect.episodes import run_episode, start_seed
-
-    with make_environment(arguments.env) as env:
-        actor = make_actor(arguments.policy, env)
-        episodes = [
-            run_episode(env, actor, start_seed("rollout", arguments.seed, number))
-            for number in tqdm.trange(arguments.episodes, unit="episode", disable=None, leave=False)
-        ]
-    flags = [each.success for each in episodes if each.success is not None]
-    result = {
-        "episodes": len(episodes),
-        "success_rate": float(np.mean(flags)) if flags else None,
-        "mean_return": float(np.mean([each.steps["reward"].sum() for each in episodes])),
-        "mean_length": float(np.mean([each.length for each in episodes])),
-    }
-    success = (
-        f"{sum(flags)} of {len(flags)} episodes succeeded" if flags else f"{len(episodes)} episodes"
-    )
-    show(
-        arguments,
-        result,
-        f"{success}; mean return {result['mean_return']:.4g}, mean length {result['mean_length']:.1f}",
-    )
+    path = arguments.video and files.normalize(arguments.video)
+    video = Video(path, arguments.video_episodes) if path else None
+    with environment_and_policy(arguments, render=bool(video)) as (env, policy):
+        limit = given(arguments, "max_steps")
+        score = score_policy(env, policy, arguments.episodes, arguments.seed, video=video, **limit)
+    success = "not reported by this environment"
+    if score.success_interval:
+        low, high = score.success_interval
+        success = (
+            f"{score.successes} of {score.episodes}, {score.success_rate:.0%} "
+            f"(95% interval: {low:.0%} to {high:.0%})"
+        )
+    rows = [
+        ("success", success),
+        ("return", f"mean {score.mean_return:.4g}, deviation {score.std_return:.4g}"),
+        ("length", f"mean {score.mean_length:.1f} steps"),
+        ("latency", f"median {score.median_latency_ms:.3g} ms, p99 {score.p99_latency_ms:.3g} ms"),
+        *([("video", path)] if path else []),
+    ]
+    show(arguments, dataclasses.asdict(score) | {"video": path}, table(rows))

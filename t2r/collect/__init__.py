@@ -1,3 +1,18 @@
-"""Environments, and running a policy in one."""
+"""Environments, rollouts, and the loops that learn from what a policy collects."""
 
-__all__: list[str] = []
+from t2r.collect.collector import collect_eval_loop
+from t2r.collect.environments import make_environment
+from t2r.collect.episodes import Episode, run_episodes
+from t2r.collect.evaluator import RolloutEvaluator
+from t2r.collect.online import train_online
+from t2r.collect.tally import SumOfInfo
+
+__all__ = [
+    "Episode",
+    "RolloutEvaluator",
+    "SumOfInfo",
+    "collect_eval_loop",
+    "make_environment",
+    "run_episodes",
+    "train_online",
+]

@@ -1,41 +1,65 @@
-"""Gymnasium environments by name, and their observations as flat features."""
+"""Gymnasium environments by name."""
 
-from collections.abc import Mapping
+import importlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
+import gin
 
-from t2r.errors import ConfigError, missing_extra
-from t2r.specs import flatten_spec_structure
+from t2r.errors import ConfigError, InstallError, missing_extra
 
 METAWORLD = "metaworld/"
 
+Environment = str | Callable[[], Any]  # An id for `make_environment`, or a function that makes one.
 
-def make_environment(env_id: str) -> Any:
-    """`env_id` is a Gymnasium id, or 'metaworld/TASK'."""
+
+@gin.configurable(module="t2r.collect", denylist=["render"])
+def make_environment(
+    env_id: str, cameras: Sequence[str] = (), image_size: int = 48, render: bool = False
+) -> Any:
+    """Makes a Gymnasium environment.
+
+    Args:
+        env_id: A Gymnasium id, or 'metaworld/TASK'.
+        cameras: For Meta-World, the cameras to observe through, in place of the objects' state.
+        image_size: The side of their images.
+        render: Whether its `render()` must return pictures.
+    """
     try:
         import gymnasium
 
         if env_id.startswith(METAWORLD):
             from t2r.collect.metaworld import MetaWorld
 
-            return MetaWorld(env_id.removeprefix(METAWORLD))
+            names = [cameras] if isinstance(cameras, str) else cameras
+            return MetaWorld(env_id.removeprefix(METAWORLD), names, image_size)
     except ModuleNotFoundError as error:
         raise missing_extra(f"The environment '{env_id}'", str(error.name), "sim") from error
+    if cameras:
+        raise ConfigError(f"Only Meta-World has cameras to choose; leave them out for '{env_id}'.")
+    importlib.import_module("t2r.collect.tasks")
     try:
-        return gymnasium.make(env_id)
-    except gymnasium.error.Error as error:
+        return gymnasium.make(env_id, **({"render_mode": "rgb_array"} if render else {}))
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise InstallError(f"Cannot make the environment '{env_id}': {error}") from error
+    except (gymnasium.error.Error, ModuleNotFoundError) as error:
         raise ConfigError(
-            f"Cannot make the environment '{env_id}': {error} Give a Gymnasium id, or "
-            "metaworld/TASK as in metaworld/pick-place-v3."
+            f"Cannot make the environment '{env_id}': {error} Give a Gymnasium id, MODULE:ID for "
+            "one that your module registers, or metaworld/TASK as in metaworld/pick-place-v3."
         ) from error
+    except TypeError as error:
+        if "unexpected keyword argument 'render_mode'" not in str(error):
+            raise
+        raise ConfigError(f"'{env_id}' cannot draw itself. Run it without a video.") from error
 
 
-def as_features(observation: Any) -> dict[str, np.ndarray]:
-    """A copy under an episode store's keys: 'observation/state', or 'observation/KEY' for a dict."""
-    nested = observation if isinstance(observation, Mapping) else {"state": observation}
-    arrays = {
-        key: np.array(value)
-        for key, value in flatten_spec_structure({"observation": nested}).items()
-    }
-    return {key: a.astype(np.float32) if a.dtype.kind == "f" else a for key, a in arrays.items()}
+def open_environment(env: Environment | None, setting: str, render: bool = False) -> Any:
+    """A new environment, from the value of the gin parameter `setting`."""
+    if isinstance(env, str):
+        return make_environment(env, render=render)
+    if not callable(env):
+        raise ConfigError(
+            f"{setting} is {env!r}; expected an id such as 'metaworld/reach-v3', or a function "
+            "that makes an environment (in gin, @name without parentheses)."
+        )
+    return env()

@@ -5,6 +5,7 @@ Importing this package makes `tf.estimator`, `tf.compat.v1.layers` and `tf_slim`
 
 from t2r.models.abstract import AbstractT2RModel
 from t2r.models.cloning import BehaviorCloningModel
+from t2r.models.critic import CEMCriticModel
 from t2r.models.families import ClassificationModel, CriticModel, RegressionModel
 from t2r.models.mlp import MLPRegressionModel
 from t2r.models.optimizers import (
@@ -16,14 +17,17 @@ from t2r.models.optimizers import (
     create_piecewise_learning_rate,
     create_warmup_cosine_learning_rate,
 )
+from t2r.models.reward import RewardModel
 
 __all__ = [
     "AbstractT2RModel",
     "BehaviorCloningModel",
+    "CEMCriticModel",
     "ClassificationModel",
     "CriticModel",
     "MLPRegressionModel",
     "RegressionModel",
+    "RewardModel",
     "create_adam_optimizer",
     "create_constant_learning_rate",
     "create_exp_decaying_learning_rate",

@@ -116,7 +116,7 @@ def _appearance(path: str) -> Any:
         return None
 
 
-def open_export(path: str) -> ExportPredictor:
+def open_export(path: str, signature: str | None = None) -> ExportPredictor:
     """A restored predictor for a version, a folder of them or a run, whatever the format."""
     from t2r import serving
 
@@ -124,9 +124,10 @@ def open_export(path: str) -> ExportPredictor:
         path = latest
     newest = path if is_version(path) else next(reversed(list_versions(path)), path)
     is_litert = files.exists(os.path.join(newest, LITERT_FILE))
-    predictor = (serving.LiteRTPredictor if is_litert else serving.ExportedSavedModelPredictor)(
-        path
-    )
+    if is_litert and signature:
+        raise ExportError(f"{path} is a LiteRT export, with one signature. Leave --signature out.")
+    kind = serving.LiteRTPredictor if is_litert else serving.ExportedSavedModelPredictor
+    predictor = kind(path, signature=signature) if signature else kind(path)
     if not predictor._refresh():
         raise predictor._nothing_loaded()
     return predictor

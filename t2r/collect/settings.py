@@ -1,0 +1,31 @@
+"""Checks of the gin settings that several loops have."""
+
+import os
+from collections.abc import Collection
+from typing import Any
+
+from t2r import files
+from t2r.errors import ConfigError
+
+
+def require_counts(owner: str, optional: Collection[str] = (), **counts: Any) -> None:
+    """Each is a whole number above 0. Those in `optional` may be None."""
+    for name, count in counts.items():
+        if count is None and name in optional:
+            continue
+        if not isinstance(count, int) or count < 1:
+            raise ConfigError(f"{owner}.{name} is {count!r}; expected a whole number above 0.")
+
+
+def require_instance(value: Any, kind: type, setting: str) -> Any:
+    if not isinstance(value, kind):
+        raise ConfigError(
+            f"{setting} is {value!r}; expected an instance of {kind.__name__}. In gin, write "
+            "@Name() with the parentheses."
+        )
+    return value
+
+
+def store_path(episode_dir: files.PathLike | None, model_dir: str) -> str:
+    """Where a run's collectors and its trainer meet."""
+    return files.normalize(episode_dir or os.path.join(model_dir, "episodes"))

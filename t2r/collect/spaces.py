@@ -1,0 +1,78 @@
+"""Between Gymnasium's nested values and flat arrays under an episode store's keys.
+
+Spaces are told apart by their attributes, so that importing this needs no Gymnasium.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from t2r.errors import ConfigError
+from t2r.policies import Bounds
+from t2r.policies.base import Arrays
+
+
+def flat_observation(space: Any, observation: Any) -> Arrays:
+    """A copy, as 'observation/state' or, for a Dict or a Tuple, as 'observation/KEY'."""
+    return _flatten(space, observation, "observation" if _parts(space) else "observation/state")
+
+
+def flat_action(space: Any, action: Any) -> Arrays:
+    """A copy, as 'action' or, for a Dict or a Tuple, as 'action/KEY'."""
+    return _flatten(space, action, "action")
+
+
+def nested_action(space: Any, actions: Arrays, key: str = "action") -> Any:
+    """What `env.step` takes."""
+    if parts := _parts(space):
+        nested = {name: nested_action(part, actions, f"{key}/{name}") for name, part in parts}
+        return nested if isinstance(space.spaces, Mapping) else tuple(nested.values())
+    action = np.array(actions[key], space.dtype)
+    if hasattr(space, "low"):  # In float32, a float64 bound may have been rounded outward.
+        return np.asarray(np.clip(action, space.low, space.high))
+    return action if action.ndim else int(action)
+
+
+def action_bounds(space: Any) -> dict[str, Bounds]:
+    return {key: _bounds(part) for key, part in _leaves(space, "action")}
+
+
+def _parts(space: Any) -> list[tuple[Any, Any]]:
+    parts = getattr(space, "spaces", ())
+    return list(parts.items() if isinstance(parts, Mapping) else enumerate(parts))
+
+
+def _leaves(space: Any, key: str) -> Iterator[tuple[str, Any]]:
+    if not _parts(space):
+        yield key, _supported(space, key)
+    for name, part in _parts(space):
+        yield from _leaves(part, f"{key}/{name}")
+
+
+def _flatten(space: Any, value: Any, key: str) -> Arrays:
+    if not (parts := _parts(space)):
+        dtype = _supported(space, key).dtype
+        return {key: np.array(value, np.float32 if dtype.kind == "f" else dtype)}
+    flat: Arrays = {}
+    for name, part in parts:
+        flat |= _flatten(part, value[name], f"{key}/{name}")
+    return flat
+
+
+def _supported(space: Any, key: str) -> Any:
+    if space.shape is None:
+        raise ConfigError(
+            f"The environment's '{key}' is {space}, which has no fixed shape. Wrap it so that it "
+            "has only Box, Discrete, MultiDiscrete and MultiBinary spaces, in Dicts and Tuples."
+        )
+    return space
+
+
+def _bounds(space: Any) -> Bounds:
+    if hasattr(space, "low"):
+        return Bounds(space.low, space.high, discrete=space.dtype.kind != "f")
+    if hasattr(space, "start"):
+        count = space.nvec if hasattr(space, "nvec") else space.n
+        return Bounds(space.start, space.start + count - 1, discrete=True)
+    return Bounds(0, np.ones(space.shape), discrete=True)  # MultiBinary.

@@ -1,0 +1,176 @@
+"""Action heads: from an observation's code to a chunk of actions, and the loss that trains it."""
+
+import abc
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gin
+import numpy as np
+
+from t2r.compat import tf, tf1
+from t2r.compat.slim import slim
+from t2r.errors import ConfigError
+from t2r.numerics import random_normal, random_uniform
+
+Shape = tuple[int, int]  # The steps of a chunk, and the size of an action.
+Noise = Callable[[Sequence[int]], tf.Tensor]  # From a shape to normal values of (batch, *shape).
+
+
+class ActionHead(abc.ABC):
+    """Both methods create the same variables, so call them in one scope with `AUTO_REUSE`."""
+
+    # Set by a head for whole numbers from 0 up to this, which are then not normalised.
+    num_classes: int | None = None
+
+    @abc.abstractmethod
+    def predict(self, code: tf.Tensor, shape: Shape, noise: Noise) -> tf.Tensor:
+        """From (batch, width) to actions of (batch, *shape)."""
+
+    @abc.abstractmethod
+    def loss(self, code: tf.Tensor, actions: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        """The mean over the steps where `mask`, of (batch, steps), is 1."""
+
+
+@gin.configurable(module="t2r.layers")
+class RegressionHead(ActionHead):
+    """One linear layer, by squared error. Where the data shows several ways, it takes their mean."""
+
+    def predict(self, code: tf.Tensor, shape: Shape, noise: Noise) -> tf.Tensor:
+        return _linear_from_zero(code, shape)
+
+    def loss(self, code: tf.Tensor, actions: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        return _masked_mean(tf.square(_linear_from_zero(code, actions.shape[1:]) - actions), mask)
+
+
+@gin.configurable(module="t2r.layers")
+class CategoricalHead(ActionHead):
+    """For actions that are whole numbers from 0 to `num_classes` - 1. It predicts the likeliest."""
+
+    num_classes: int
+
+    def __init__(self, num_classes: int = gin.REQUIRED) -> None:
+        self.num_classes = _count(num_classes, "CategoricalHead.num_classes")
+
+    def predict(self, code: tf.Tensor, shape: Shape, noise: Noise) -> tf.Tensor:
+        logits = _linear_from_zero(code, (*shape, self.num_classes))
+        return tf.cast(tf.argmax(logits, axis=-1), tf.float32)
+
+    def loss(self, code: tf.Tensor, actions: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        logits = _linear_from_zero(code, (*actions.shape[1:], self.num_classes))
+        chosen = tf.one_hot(tf.cast(actions, tf.int32), self.num_classes)
+        return _masked_mean(-tf.reduce_sum(chosen * tf.nn.log_softmax(logits), axis=-1), mask)
+
+
+@gin.configurable(module="t2r.layers")
+class MixtureDensityHead(ActionHead):
+    """A mixture of diagonal Gaussians over the whole chunk, by maximum likelihood.
+
+    Args:
+        components: How many Gaussians.
+        min_stddev: Keeps a component from collapsing on actions that repeat exactly.
+        sample: Whether to draw from the mixture. By default it gives the heaviest component's mean.
+    """
+
+    def __init__(self, components: int = 5, min_stddev: float = 0.05, sample: bool = False) -> None:
+        self._components = _count(components, "MixtureDensityHead.components")
+        if min_stddev <= 0:
+            raise ConfigError(f"MixtureDensityHead.min_stddev must be above 0; got {min_stddev}.")
+        self._min_stddev, self._sample = min_stddev, sample
+
+    def predict(self, code: tf.Tensor, shape: Shape, noise: Noise) -> tf.Tensor:
+        log_weights, means, stddevs = self._mixture(code, shape)
+        if self._sample:
+            draws = noise([2 * self._components + math.prod(shape)])
+            first, second, within = tf.split(draws, [self._components] * 2 + [-1], axis=1)
+            # Two squared normals sum to an exponential, whose negative log is Gumbel noise.
+            log_weights -= tf.math.log(tf.square(first) + tf.square(second) + 1e-12)
+            means += stddevs * tf.reshape(within, [-1, 1, *shape])
+        chosen = tf.one_hot(tf.argmax(log_weights, axis=1), self._components)
+        return tf.reduce_sum(chosen[:, :, None, None] * means, axis=1)
+
+    def loss(self, code: tf.Tensor, actions: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        log_weights, means, stddevs = self._mixture(code, tuple(actions.shape[1:]))
+        distances = tf.square((actions[:, None] - means) / stddevs)
+        log_densities = -(distances + math.log(2 * math.pi)) / 2 - tf.math.log(stddevs)
+        of_chunk = tf.reduce_sum(log_densities * mask[:, None, :, None], axis=[2, 3])
+        total = tf.reduce_sum(tf.reduce_logsumexp(log_weights + of_chunk, axis=1))
+        return -tf.math.divide_no_nan(total, tf.reduce_sum(mask) * actions.shape[2])
+
+    def _mixture(self, code: tf.Tensor, shape: Shape) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        each = (self._components, *shape)
+        return (
+            tf.nn.log_softmax(_linear(code, each[:1], "mixture_weights")),
+            _linear(code, each, "mixture_means"),
+            tf.nn.softplus(_linear(code, each, "mixture_stddevs")) + self._min_stddev,
+        )
+
+
+@gin.configurable(module="t2r.layers")
+class FlowMatchingHead(ActionHead):
+    """Learns the velocity that carries noise to a chunk along a straight line, and follows it.
+
+    Args:
+        sizes: The hidden layers of the velocity network.
+        steps: How many Euler steps the sampler takes. It can be changed after training.
+    """
+
+    def __init__(self, sizes: Sequence[int] = (256, 256), steps: int = 10) -> None:
+        self._sizes = [_count(size, "FlowMatchingHead.sizes") for size in sizes]
+        self._steps = _count(steps, "FlowMatchingHead.steps")
+        _count(len(sizes), "The length of FlowMatchingHead.sizes")
+
+    def predict(self, code: tf.Tensor, shape: Shape, noise: Noise) -> tf.Tensor:
+        context, actions = self._context(code), noise(shape)
+        for step in range(self._steps):
+            time = tf.constant([[step / self._steps]])
+            actions += self._velocity(context, actions, time) / self._steps
+        return actions
+
+    def loss(self, code: tf.Tensor, actions: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        noise = random_normal(tf.shape(actions), name="flow_noise")
+        time = random_uniform([tf.shape(actions)[0], 1], name="flow_time")
+        between = noise + time[:, :, None] * (actions - noise)
+        velocity = self._velocity(self._context(code), between, time)
+        return _masked_mean(tf.square(velocity - (actions - noise)), mask)
+
+    def _context(self, code: tf.Tensor) -> tf.Tensor:
+        """The observation's share of the first layer, which all the sampler's steps have in common."""
+        return _linear(code, self._sizes[:1], "flow_context")
+
+    def _velocity(self, context: tf.Tensor, actions: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
+        shape, width = actions.shape[1:], self._sizes[:1]
+        angles = time * (np.pi * 2.0 ** np.arange(-1, 3)).astype(np.float32)
+        clock = _linear(tf.concat([tf.sin(angles), tf.cos(angles)], axis=1), width, "flow_time")
+        flat = tf.reshape(actions, [-1, shape.num_elements()])
+        net = tf.nn.relu(context + clock + _linear(flat, width, "flow_actions"))
+        for number, size in enumerate(self._sizes[1:], 1):
+            net = slim.fully_connected(net, size, scope=f"flow_hidden_{number}")
+        # Where the answer is certain, the velocity is linear in the noise, with a slope that
+        # depends on the time. That is slow to learn through a narrow network.
+        slope = _linear(clock, [1, 1], "flow_slope", tf1.zeros_initializer())
+        return _linear(net, shape, "flow_velocity", tf1.zeros_initializer()) + slope * actions
+
+
+def _linear(
+    inputs: tf.Tensor, shape: Sequence[int], scope: Any, initializer: Any = None
+) -> tf.Tensor:
+    settings = {"weights_initializer": initializer} if initializer else {}
+    outputs = slim.fully_connected(inputs, math.prod(shape), None, scope=scope, **settings)
+    return tf.reshape(outputs, [-1, *shape])
+
+
+def _linear_from_zero(code: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
+    """Starting from zero, a joint that never moves in the data never moves in the policy."""
+    return _linear(code, shape, tf1.get_variable_scope(), tf1.zeros_initializer())
+
+
+def _masked_mean(errors: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    total = tf.reduce_sum(tf.reduce_mean(errors, axis=2) * mask)
+    return tf.math.divide_no_nan(total, tf.reduce_sum(mask))
+
+
+def _count(value: int, setting: str) -> int:
+    if not isinstance(value, int) or value < 1:
+        raise ConfigError(f"{setting} must be a whole number above 0; got {value!r}.")
+    return value

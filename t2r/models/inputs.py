@@ -1,0 +1,31 @@
+"""The inputs of the models whose specs come from gin."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from t2r.compat import tf
+from t2r.errors import ConfigError
+from t2r.layers.observations import encode_observations
+from t2r.preprocessors.images import is_image
+from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
+
+
+def observation_specs(given: Any, setting: str) -> TensorSpecStruct:
+    """`given` has, for each step key, a spec or the shape of a float32 one."""
+    if not isinstance(given, Mapping) or not given:
+        raise ConfigError(f"{setting} is {given!r}; expected, say, {{'observation/state': (4,)}}.")
+    specs = TensorSpecStruct(given)
+    for key, value in specs.items():
+        spec = value if isinstance(value, tf.TensorSpec) else ExtendedTensorSpec(value, tf.float32)
+        if spec.dtype == tf.string or not spec.shape.is_fully_defined():
+            raise ConfigError(f"{setting} takes numbers of a fixed shape, and '{key}' is {spec!r}.")
+        specs[key] = ExtendedTensorSpec.to_spec(spec)
+    return specs
+
+
+def encode(features: Mapping[str, tf.Tensor], specs: TensorSpecStruct) -> tf.Tensor:
+    """Pixels are scaled to [-1, 1]. Other values are taken as they are."""
+    cameras = [key for key, spec in specs.items() if is_image(spec)]
+    values = {key: tf.cast(features[key], tf.float32) for key in specs}
+    values |= {key: values[key] / 127.5 - 1 for key in cameras if specs[key].dtype == tf.uint8}
+    return encode_observations(values, cameras)

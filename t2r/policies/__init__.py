@@ -1,0 +1,23 @@
+"""From an observation to an action, on any predictor. This package needs NumPy alone."""
+
+from t2r.policies.base import Policy
+from t2r.policies.bounds import Bounds
+from t2r.policies.cem import CEMPolicy
+from t2r.policies.direct import DirectPolicy
+from t2r.policies.exploration import (
+    EpsilonGreedyExploration,
+    GaussianExploration,
+    LinearSchedule,
+    OrnsteinUhlenbeckExploration,
+)
+
+__all__ = [
+    "Bounds",
+    "CEMPolicy",
+    "DirectPolicy",
+    "EpsilonGreedyExploration",
+    "GaussianExploration",
+    "LinearSchedule",
+    "OrnsteinUhlenbeckExploration",
+    "Policy",
+]

@@ -1,0 +1,49 @@
+"""From observations to a predictor's features, cut as `EpisodeInputGenerator` cuts them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from t2r.policies.base import Arrays, batch_size
+
+_MASK_SUFFIX = "_mask"
+
+
+def step_key(key: str, spec: Any) -> str:
+    """The key of an episode's steps that a feature reads."""
+    return (spec.name or key).removeprefix("steps/")
+
+
+class History:
+    """Follows one batch of episodes.
+
+    A feature with one more leading dimension than its observation gets the steps up to the
+    present one, oldest first. The first step stands in for those before it, and a feature named
+    'KEY_mask' tells which are real.
+    """
+
+    def __init__(self, specs: Mapping[str, Any]) -> None:
+        self._inputs = [(key, step_key(key, s), tuple(s.shape)) for key, s in specs.items()]
+        self._windows: Arrays = {}
+        self._steps = 0
+
+    def push(self, observations: Arrays) -> Arrays:
+        """Returns the features that the observations have. The predictor names what is amiss."""
+        self._steps += 1
+        features = {}
+        for key, source, shape in self._inputs:
+            if source in observations:
+                values = observations[source]
+                is_window = len(shape) == values.ndim and shape[1:] == values.shape[1:]
+                features[key] = self._slide(key, values, shape[0]) if is_window else values
+            elif len(shape) == 1 and source.removesuffix(_MASK_SUFFIX) in observations:
+                is_real = np.arange(shape[0]) >= shape[0] - self._steps
+                features[key] = np.tile(is_real, (batch_size(observations), 1))
+        return features
+
+    def _slide(self, key: str, values: np.ndarray, length: int) -> np.ndarray:
+        newest = values[:, None]
+        window = self._windows[key] if key in self._windows else np.repeat(newest, length, axis=1)
+        self._windows[key] = np.concatenate([window[:, 1:], newest], axis=1)
+        return self._windows[key]
