@@ -13,7 +13,11 @@ from t2r.compat import tf
 from t2r.errors import SpecError
 from t2r.numerics import random_normal, random_uniform
 
-_RGB_TO_YIQ = np.float32([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+_RGB_TO_YIQ = np.array(
+    [[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]], "f"
+)
+_LUMA, _CHROMA = np.diag([1, 0, 0]).astype("f"), np.diag([0, 1, 1]).astype("f")
+_QUARTER_TURN = np.array([[0, 0, 0], [0, 0, -1], [0, 1, 0]], "f")
 
 
 def center_crop(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
@@ -74,10 +78,7 @@ def color_jitter(
 
     # In YIQ a change of hue is a rotation and one of saturation a scaling: one matrix does all.
     angle, chroma, gain = draw(2 * math.pi * hue), 1 + draw(saturation), 1 + draw(contrast)
-    change = np.diag(np.float32([1, 0, 0])) + chroma * (
-        tf.cos(angle) * np.diag(np.float32([0, 1, 1]))
-        + tf.sin(angle) * np.float32([[0, 0, 0], [0, 0, -1], [0, 1, 0]])
-    )
+    change = chroma * (tf.cos(angle) * _CHROMA + tf.sin(angle) * _QUARTER_TURN) + _LUMA
     matrix = gain * tf.matmul(tf.matmul(np.linalg.inv(_RGB_TO_YIQ), change), _RGB_TO_YIQ)
     pixels = tf.reshape(images, [tf.shape(images)[0], -1, 3])
     pixels = tf.matmul(pixels, matrix, transpose_b=True) + ((1 - gain) / 2 + draw(brightness))
@@ -101,7 +102,7 @@ def _unflatten(frames: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
 
 def _random_corners(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
     """A whole (top, left) for each example."""
-    margins = np.float32(_margins(images, size))
+    margins = np.array(_margins(images, size), np.float32)
     corners = random_uniform([tf.shape(images)[0], 2], maxval=margins + 1, name="crop")
     return tf.minimum(tf.floor(corners), margins)
 

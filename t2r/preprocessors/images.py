@@ -5,7 +5,7 @@ from typing import Any
 
 import gin
 
-from t2r.compat import TRAIN, tf
+from t2r.compat import PREDICT, TRAIN, tf
 from t2r.errors import ConfigError, did_you_mean
 from t2r.preprocessors import image_ops
 from t2r.preprocessors.base import SpecTransformationPreprocessor
@@ -65,10 +65,13 @@ class ImagePreprocessor(SpecTransformationPreprocessor):
         specs = self.get_out_feature_specification(mode)
         for key in self._image_keys(specs):
             if key in features:
-                features[key] = self._transform(features[key], specs[key], mode == TRAIN)
+                features[key] = self._transform(features[key], specs[key], mode)
         return features, labels
 
-    def _transform(self, images: tf.Tensor, spec: ExtendedTensorSpec, training: bool) -> tf.Tensor:
+    def _transform(self, images: tf.Tensor, spec: ExtendedTensorSpec, mode: str) -> tf.Tensor:
+        training = mode == TRAIN
+        if mode == PREDICT:  # LiteRT resizes floats only. For a large batch this would be costly.
+            images = tf.cast(images, tf.float32)
         crop, size = self._crop, tuple(spec.shape[-3:-1])
         if isinstance(crop, int | float):
             crop = [max(round(side * crop), 1) for side in images.shape[-3:-1]]

@@ -70,12 +70,13 @@ def test_a_windows_frames_are_treated_alike_and_the_step_is_the_seed():
     assert (first != run(windows, TRAIN, step=6, **NOISY)).any()
 
 
-def test_halving_averages_colours_but_never_blends_depths():
+@pytest.mark.parametrize("mode", [EVAL, PREDICT])
+def test_halving_averages_colours_but_never_blends_depths(mode):
     colours = np.random.default_rng(0).integers(256, size=(1, 16, 16, 3), dtype=np.uint8)
     means = colours.reshape(1, 8, 2, 8, 2, 3).mean((2, 4))
-    np.testing.assert_allclose(run(colours, EVAL), means, atol=0.5)
+    np.testing.assert_allclose(run(colours, mode), means, atol=0.5)
     stripes = np.uint16(np.indices((1, 16, 16, 1))[2] % 2 * 1000 + 500)
-    assert set(run(stripes, EVAL).flat) <= {500, 1500}
+    assert set(run(stripes, mode).flat) <= {500, 1500}
 
 
 def jittered(colour, **amount):
