@@ -125,7 +125,7 @@ class BehaviorCloningModel(AbstractT2RModel):
                 stack.enter_context(statistics[key].observe(values, mode))
             codes = [self._encode(key, features[key], statistics) for key in self._observations]
             net = mlp(tf.concat(codes, axis=1))
-            outputs = {}
+            outputs: dict[str, tf.Tensor] = {}
             for key in self._actions:
                 outputs |= self._head(key, net, labels, statistics.get(key))
         return outputs

@@ -29,7 +29,7 @@ class Moments(NamedTuple):
     variance: Any
     minimum: Any
     maximum: Any
-    count: Any  # type: ignore[assignment]
+    count: Any
 
 
 def combine(ops: Any, old: Moments, new: Moments) -> Moments:

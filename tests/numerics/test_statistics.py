@@ -1,4 +1,5 @@
 import concurrent.futures
+import shutil
 import subprocess
 import sys
 
@@ -172,3 +173,41 @@ with tf.Graph().as_default(), strategy.scope():
 def test_mirrored_replicas_all_count():
     done = subprocess.run([sys.executable, "-c", MIRRORED], capture_output=True, text=True)
     assert done.stdout.split() == ["-3", "-1", "1", "3"], done.stderr
+
+
+CLUSTER = """
+import concurrent.futures, fcntl, os, socket, struct
+from t2r.compat import tf, tf1
+from t2r.numerics import RunningStatistics
+
+SET_FLAGS, UP = 0x8914, 1
+fcntl.ioctl(socket.socket(), SET_FLAGS, struct.pack("16sH22x", b"lo", UP))
+cluster = {"ps": ["localhost:2000"], "worker": ["localhost:2001", "localhost:2002"]}
+tasks = [("worker", 0), ("worker", 1), ("ps", 0)]
+servers = [tf.distribute.Server(cluster, *task) for task in tasks]
+
+def connect(worker):
+    place = tf1.train.replica_device_setter(1, worker_device=f"/job:worker/task:{worker}")
+    with tf.Graph().as_default(), tf1.device(place):
+        statistics, session = RunningStatistics([20_000]), tf1.Session(servers[worker].target)
+        session.run(tf1.global_variables_initializer())
+        return session, statistics.push(tf.fill([20_000], 2.0 * worker)), statistics
+
+workers = [connect(0), connect(1)]
+with concurrent.futures.ThreadPoolExecutor(6) as pool:
+    list(pool.map(lambda worker: worker[0].run(worker[1]), workers * 100))
+state = workers[0][2].to_numpy(workers[0][0])
+print(state.count, state.mean[0].round(9), state.variance[0].round(9), flush=True)
+os._exit(0)  # TensorFlow cannot stop a server.
+"""
+
+
+@pytest.mark.slow
+def test_workers_of_a_parameter_server_lose_no_update():
+    # TensorFlow's servers listen on every interface, so they get a network with loopback alone.
+    private = ["unshare", "--map-root-user", "--net"]
+    if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
+        pytest.skip("cannot make a private network namespace")
+    command = [*private, sys.executable, "-c", CLUSTER]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.stdout.split() == ["200.0", "1.0", "1.0"], done.stderr

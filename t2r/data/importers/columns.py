@@ -39,7 +39,7 @@ def to_columns(content: Content, is_wanted: IsWanted, jpeg_quality: int | None) 
         columns.setdefault(TASK, [content.task] * rows)
     if "done" in columns and "is_terminal" not in columns:
         columns["is_terminal"] = (np.arange(rows) == rows - 1) & np.any(columns["done"][length - 1])
-    facts = {key: np.asarray(values.read())[()] for key, values in metadata.items()}
+    facts: dict[str, Any] = {key: np.asarray(values.read())[()] for key, values in metadata.items()}
     # A source with an `is_last` of its own already follows RLDS.
     facts.setdefault(LAST_ACTION_IS_REAL, not final and "is_last" not in columns)
     return EpisodeColumns(columns, facts)

@@ -83,7 +83,8 @@ def _load(demos: h5py.Group, name: str) -> Content:
     demo = demos.get(name)
     if not isinstance(demo, h5py.Group):
         raise DataError("It is not a group of arrays.")
-    steps, metadata = {}, {}
+    steps: dict[str, Values] = {}
+    metadata: dict[str, Values] = {}
     for key, dataset in _datasets(demo):
         is_per_step = dataset.shape and not key.startswith("initial_state/")
         (steps if is_per_step else metadata)[key] = Values.of(dataset)

@@ -162,7 +162,9 @@ class _DataSet:
             return {row["task_index"]: row["task"] for row in self._json_lines("meta/tasks.jsonl")}
         # The text is a pandas index, whose column has this odd name unless it was given one.
         rows = self._parquet_rows(self._inside("meta/tasks.parquet"))
-        return {row["task_index"]: row.get("task", row.get("__index_level_0__")) for row in rows}
+        return {
+            row["task_index"]: row["task" if "task" in row else "__index_level_0__"] for row in rows
+        }
 
     def _listing(self) -> Iterator[Row]:
         if not self._is_v3:

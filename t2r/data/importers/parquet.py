@@ -39,6 +39,9 @@ def open_file(path: str) -> pq.ParquetFile:
 class EpisodeRows:
     """Reads a file forwards, so that episodes asked for in order take one pass in all."""
 
+    _batch: pa.RecordBatch
+    _position: int  # Of `_batch`'s first row in the file.
+
     def __init__(self, path: str) -> None:
         self.path = path
         with reading(path):
@@ -72,8 +75,7 @@ class EpisodeRows:
 
     def _rewind(self) -> None:
         self._batches = self._file.iter_batches(_ROWS_AT_ONCE, use_threads=False)
-        self._batch: pa.RecordBatch = pa.record_batch({})
-        self._position = 0  # Of `_batch`'s first row.
+        self._batch, self._position = pa.record_batch({}), 0
 
     def _find_episodes(self) -> dict[int, tuple[int, int, int]]:
         """Each episode's first row, the row after its last, and its number of rows."""
