@@ -175,7 +175,7 @@ def _variable(name: str, value: np.ndarray) -> tf.Variable:
         name,
         np.shape(value),
         tf.float64,
-        initializer=tf1.constant_initializer(np.asarray(value, np.float64), tf.float64),
+        initializer=tf1.constant_initializer(np.asarray(value, np.float64)),
         regularizer=tf1.no_regularizer,
         trainable=False,
         use_resource=True,
