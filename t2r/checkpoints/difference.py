@@ -125,7 +125,7 @@ def shorten(lines: list[str]) -> list[str]:
 
 def largest_changes(first: Reader, second: Reader) -> dict[str, float]:
     """For each tensor that both have in one shape, with other values, the largest difference."""
-    changes = {}
+    changes: dict[str, float] = {}
     for name, entry in first.entries.items():
         if name in second.entries and entry.fits(second.entries[name]):
             old, new = first.read(name), second.read(name)

@@ -62,7 +62,7 @@ def restore_variables(
         variable.assign(values[name])
 
 
-def _named(variables: Variables, optimizers: Iterable[Any]) -> dict[str, tf.Variable]:
+def _named(variables: Any, optimizers: Iterable[Any]) -> dict[str, tf.Variable]:
     if not isinstance(variables, Mapping):
         pairs = [(variable.name.removesuffix(":0"), variable) for variable in variables]
         counts = collections.Counter(name for name, _ in pairs)

@@ -83,7 +83,7 @@ def no_checkpoint(folder: str) -> CheckpointError:
 
 
 def resolve(path: files.PathLike) -> str:
-    """The prefix that `path` means: a prefix, one of its files, a SavedModel, or a folder's newest."""
+    """The prefix behind a prefix, one of its files, a SavedModel, or a folder (its newest)."""
     path = files.normalize(path)
     files.refuse_glob_characters(path)
     if os.path.basename(path) == "saved_model.pb" or (

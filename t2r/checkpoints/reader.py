@@ -5,12 +5,14 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from t2r import files
 from t2r.checkpoints import folder
 from t2r.compat import tf, tf1
+from t2r.compat.graphs import eagerly
 from t2r.compat.variables import variable_names_in
 from t2r.errors import CheckpointError, StorageError
 from t2r.log import logger
@@ -57,12 +59,22 @@ class Reader:
     def read(self, name: str) -> np.ndarray:
         """One value, with its checksum verified."""
         try:
-            value = self._reader.get_tensor(name)
+            value = self._get(name)
         except _READ_ERRORS as error:
             raise self._damaged(
                 self._missing_shards() or f"'{name}' is corrupt or cut short", error
             ) from error
         return np.asarray(value, self.entries[name].dtype.as_numpy_dtype)
+
+    def _get(self, name: str) -> Any:
+        try:
+            return self._reader.get_tensor(name)
+        except tf.errors.UnimplementedError:  # A partitioned variable in a single-file checkpoint.
+            with eagerly():
+                dtypes = [self.entries[name].dtype]
+                return tf.raw_ops.RestoreV2(
+                    prefix=self.prefix, tensor_names=[name], shape_and_slices=[""], dtypes=dtypes
+                )[0]
 
     def verify(self) -> None:
         for name in self.entries:

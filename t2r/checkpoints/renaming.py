@@ -33,7 +33,7 @@ def map_names(reader: Reader, rename: Rules | None, model: Collection[str]) -> d
         return name
 
     stored, originals = reader.entries, reader.original_names()
-    targets = {}
+    targets: dict[str, str] = {}
     for key in stored:  # Sorted, so a variable comes before its slots.
         aliases = dict.fromkeys([key.removesuffix(names.VALUE), key, originals.get(key) or key])
         renamed = {alias: apply(alias) for alias in aliases}

@@ -108,7 +108,7 @@ class CheckedSaver:
         try:
             sess.run(definition.restore_op_name, feed)
         except tf.errors.OpError:
-            # A file that is cut short raises OutOfRangeError, which would pass for the end of input.
+            # A short file raises OutOfRangeError, which would pass for the end of input.
             reader.verify()
             raise
 

@@ -99,7 +99,8 @@ def default_init_from_checkpoint_fn(
     if not any(name in weights for name in loaded):
         raise _refusal(reader, difference, "would load nothing", "Check the path and the filter.")
     if skipped and not allow_partial_restore:
-        cure = "To leave these fresh, set\n  default_init_from_checkpoint_fn.allow_partial_restore = True"
+        binding = "default_init_from_checkpoint_fn.allow_partial_restore = True"
+        cure = f"To leave these fresh, set\n  {binding}"
         raise _refusal(reader, difference, "does not fit this model", cure)
     used = set(loaded.values())
     unused = [

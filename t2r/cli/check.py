@@ -31,6 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
         ),
         f"metrics: {', '.join(found.metrics)}",
         *([found.warm_start.text(whole=True)] if found.warm_start else []),
-        f"{type(model).__name__} builds its train, eval and predict graphs, with {found.parameters:,} parameters.",
+        f"{type(model).__name__} builds its train, eval and predict graphs, "
+        f"with {found.parameters:,} parameters.",
     ]
     show(arguments, dataclasses.asdict(found), "\n".join(lines))

@@ -22,6 +22,12 @@ except ModuleNotFoundError as error:
         "dependencies (without --no-deps)."
     ) from error
 
+from tensorflow.python.util import deprecation, module_wrapper
+
+# All of graph mode is deprecated, so these warnings tell a user of t2r nothing.
+deprecation._PRINT_DEPRECATION_WARNINGS = False
+module_wrapper._PER_MODULE_WARNING_LIMIT = 0
+
 __all__: list[str] = []
 
 tf1 = tf.compat.v1

@@ -6,7 +6,7 @@ import sys
 import types
 from typing import Any
 
-from tensorflow.python.util import deprecation, module_wrapper, tf_export
+from tensorflow.python.util import tf_export
 
 from t2r.compat import HAS_OWN_ESTIMATOR, keras, tf, tf1
 
@@ -73,9 +73,6 @@ def _load() -> Any:
     keras.use_legacy_keras()
     if not HAS_OWN_ESTIMATOR:
         _supply_removed_names()
-    # All of graph mode is deprecated, so these warnings tell a user of t2r nothing.
-    deprecation._PRINT_DEPRECATION_WARNINGS = False
-    module_wrapper._PER_MODULE_WARNING_LIMIT = 0
     v1, v2 = (
         importlib.import_module(f"tensorflow_estimator.python.estimator.api._v{n}.estimator")
         for n in (1, 2)

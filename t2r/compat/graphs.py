@@ -9,6 +9,9 @@ from tensorflow.python.ops import handle_data_util
 
 from t2r.compat import tf, tf1
 
+# One names ops of the old graph. The other would turn control flow into ops that XLA lacks.
+_LOCAL_ATTRS = ("_class", "_lower_using_switch_merge")
+
 
 def as_op(element: Any) -> tf.Operation:
     """The op that running a tensor, a variable's update or an op stands for."""
@@ -58,7 +61,9 @@ def copy_ops(ops: Iterable[tf.Operation], replaced: dict[Any, tf.Tensor]) -> dic
     """
     graph, copies = tf1.get_default_graph(), dict(replaced)
     for op in ops:
-        attrs = {name: value for name, value in op.node_def.attr.items() if name != "_class"}
+        attrs = {
+            name: value for name, value in op.node_def.attr.items() if name not in _LOCAL_ATTRS
+        }
         after = [copies[control] for control in op.control_inputs if control in copies]
         with tf.device(op.device or tf1.DeviceSpec()), tf.control_dependencies(after):
             copy = copies[op] = graph._create_op_internal(

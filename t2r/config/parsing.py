@@ -8,7 +8,7 @@ import importlib
 import os
 import sys
 import tokenize
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gin
@@ -78,13 +78,17 @@ class _Loader(gin_config.ParserDelegate):
                     raise ConfigError(f"{where}\n  {error.message}") from None
             gin_config._IMPORTS.update(context.imports)
 
-    def _statements(self, text: str, place: Any) -> Any:
-        parser = None
+    def _statements(self, text: str, place: Callable[[int | None], str]) -> Iterator[Any]:
+        line = 1
         try:
             parser = config_parser.ConfigParser(text + "\n", self)
-            yield from parser
+            while True:
+                parser._skip_whitespace_and_comments()
+                line = parser._current_location().line_num
+                if (statement := parser.parse_statement()) is None:
+                    return
+                yield statement
         except _Unplaced as error:
-            assert parser is not None
             line = parser._current_location().line_num
             raise ConfigError(f"{place(line)}\n  {error.message}") from None
         except SyntaxError as error:
@@ -92,8 +96,7 @@ class _Loader(gin_config.ParserDelegate):
                 f"{place(error.lineno)}\n  {error.msg} A binding is NAME.parameter = value, "
                 "and text needs quotes, as in \"DATA='path'\"."
             ) from None
-        except tokenize.TokenError as error:
-            line = error.args[1][0]
+        except tokenize.TokenError:
             raise ConfigError(f"{place(line)}\n  A bracket or a quote is not closed.") from None
 
     def configurable_reference(self, scoped_selector: str, evaluate: bool) -> Any:

@@ -17,7 +17,7 @@ class GinConfigSaverHook(tf1.train.SessionRunHook):
         output_dir: The folder for the file and the summary.
         base_name: The start of the file's name, and the summary's tag after 'gin/'.
         summarize_config: Whether to write it as a Markdown text summary too.
-        summary_writer: Takes the summary. By default, the writer that all hooks on the folder share.
+        summary_writer: Takes the summary. By default, the one that a folder's hooks share.
     """
 
     def __init__(
@@ -33,8 +33,7 @@ class GinConfigSaverHook(tf1.train.SessionRunHook):
         self._summary_writer = summary_writer
 
     def after_create_session(self, session: Any = None, coord: Any = None) -> None:
-        step_variable = tf1.train.get_global_step(session.graph) if session else None
-        step = 0 if step_variable is None else int(session.run(step_variable))
+        step = _global_step(session) if session else 0
         text = gin.operative_config_str()
         path = os.path.join(self._output_dir, f"{self._base_name}-{step}.gin")
         files.write_keeping_old(path, text)
@@ -50,3 +49,12 @@ class GinConfigSaverHook(tf1.train.SessionRunHook):
             writer = self._summary_writer or tf1.summary.FileWriterCache.get(self._output_dir)
         writer.add_summary(summary, step)
         writer.flush()
+
+
+def _global_step(session: Any) -> int:
+    # Not `get_global_step`, which fails on a variable that has only the name.
+    keys = tf1.GraphKeys
+    found = session.graph.get_collection(keys.GLOBAL_STEP) or session.graph.get_collection(
+        keys.GLOBAL_VARIABLES, "global_step:0"
+    )
+    return int(session.run(found[0])) if found else 0

@@ -20,7 +20,7 @@ def bundled_dir() -> str:
 
 def split_names(names: files.PathLike | Sequence[files.PathLike]) -> list[str]:
     """File names from a list in which each may itself be a comma-separated list."""
-    texts = map(os.fspath, [names] if isinstance(names, str | os.PathLike) else names)
+    texts = [os.fspath(n) for n in ([names] if isinstance(names, str | os.PathLike) else names)]
     return [
         part
         for text in texts

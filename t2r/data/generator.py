@@ -98,7 +98,7 @@ class AbstractInputGenerator(abc.ABC):
         assert preprocessor is not None
 
         @as_written
-        def preprocess(step: tf.Tensor, batch: tuple[Any, Any]) -> tuple[Any, Any]:
+        def preprocess(step: tf.Tensor, batch: tuple[Any, Any]) -> tuple[Any, ...]:
             with seeded(derive_seed(request.seed, "preprocess", request.shard_index), step):
                 outputs = preprocessor.preprocess(*batch, mode)
             return tuple(flatten_spec_structure(part).to_dict() for part in outputs)

@@ -78,7 +78,8 @@ def explaining_gin() -> Iterator[None]:
         text = str(error)
         required = re.search(r"Required bindings for `(.+)` not provided in config: (\[.*\])", text)
         unset = re.search(
-            r"missing \d+ required.*\n +No values supplied by Gin or caller for arguments: (\[.+\])(?:\n.*){2}\n +In call to configurable '(.+?)'",
+            r"missing \d+ required.*\n +No values supplied by Gin or caller for arguments: (\[.+\])"
+            r"(?:\n.*){2}\n +In call to configurable '(.+?)'",
             text,
         )
         if not required and not unset:

@@ -124,7 +124,7 @@ class SavedModelWriter:
         return signatures
 
     def _warmup_requests(self) -> dict[str, dict[str, np.ndarray]]:
-        """Zeros, for each signature that runs on them: Serving refuses a model whose request fails."""
+        """Zeros, for each signature that runs on them: a failing request stops Serving's load."""
         zeros = make_constant_numpy(self.graph.manifest.feature_spec, 0, batch_size=1)
         requests = {_ARRAYS: {key: zeros[key] for key in self.graph.inputs}}
         if self._records:

@@ -82,4 +82,5 @@ def parse_assets(text: str) -> tuple[Specs, Specs, int | None]:
 def _parse_spec(spec: Any) -> StoredSpec:
     given = {field.name: value for field, value in spec.ListFields()}
     shape = [None if size < 0 else size for size in spec.shape]
-    return StoredSpec(**given | {"shape": shape, "dtype": _DTYPES[spec.dtype]})
+    given.update(shape=shape, dtype=_DTYPES[spec.dtype])
+    return StoredSpec(**given)

@@ -14,7 +14,7 @@ _KEYS = tf1.GraphKeys
 
 @contextlib.contextmanager
 def keras_in_collections(inputs: Iterable[Any]) -> Iterator[None]:
-    """Adds what the `tf_keras` layers called inside keep to themselves to the graph's collections."""
+    """Adds the updates and regularisers of `tf_keras` layers to the graph's collections."""
     with keras.watch_layers() as layers:
         yield
     fed = {as_op(tensor) for tensor in inputs if hasattr(tensor, "op")}

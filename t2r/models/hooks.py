@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from typing import Any
+from typing import Any, TypeAlias
 
 from t2r import files
 from t2r.checkpoints.warm_start import Report
@@ -11,7 +11,7 @@ from t2r.config import GinConfigSaverHook
 from t2r.log import logger
 from t2r.manifest.versioned import write_versioned
 
-Hook = tf1.train.SessionRunHook
+Hook: TypeAlias = tf1.train.SessionRunHook
 
 
 def eval_dir(model_dir: str, name: str | None) -> str:

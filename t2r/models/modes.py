@@ -113,8 +113,8 @@ def eval_spec(call: Call, network: Network) -> Any:
     session_hooks = hooks.recording_hooks(model, EVAL, folder)
     session_hooks += model.get_eval_hooks(call.config, call.params) or []
 
-    def metric_fn(*arguments: Any) -> dict[str, Any]:
-        metrics = returns.metrics(model, model.model_eval_fn(*arguments, *call.context))
+    def metric_fn(*tensors: Any) -> dict[str, Any]:
+        metrics = returns.metrics(model, model.model_eval_fn(*(*tensors, *call.context)))
         if folder and (summaries := tf1.summary.merge_all()) is not None:
             # The step stands still in evaluation, so this writes the first batch's summaries.
             session_hooks.append(

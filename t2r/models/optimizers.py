@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import gin
 
 from t2r.compat import tf, tf1
 from t2r.errors import ConfigError
 
-LearningRate = float | tf.Tensor | Callable[[], Any]
+LearningRate: TypeAlias = float | tf.Tensor | Callable[[], Any]
 
 _configurable = gin.configurable(module="t2r.models")
 

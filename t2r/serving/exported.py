@@ -56,7 +56,7 @@ class ExportPredictor(AbstractPredictor):
                     return self._load(path)
                 except (ExportError, OSError) as error:
                     self._skipped[path] = appearance, str(error)
-                    logger.warning("Skipping %s until it changes. %s", path, error)
+                    logger.warning("Skipping %s until it changes. %s", path, str(error))
         reasons = [why for _, why in self._skipped.values()]
         self._why_empty = reasons[0] if reasons else self._no_versions()
         return None

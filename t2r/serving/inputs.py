@@ -54,7 +54,8 @@ class InputChecker:
     def _convert(self, features: Any) -> list[np.ndarray]:
         if not isinstance(features, Mapping) and not hasattr(features, "_asdict"):
             raise SpecError(
-                f"predict takes a dict with the keys {list(self._specs)}; got a {type(features).__name__}."
+                f"predict takes a dict with the keys {list(self._specs)}; "
+                f"got a {type(features).__name__}."
             )
         given = dict(_flatten(features, ""))
         if ignored := self._not_taken & given.keys():
@@ -65,11 +66,11 @@ class InputChecker:
             )
         arrays, problems = {}, []
         for key, spec in self._specs.items():
-            wanted = f"{key}: expected {spec.dtype} ({', '.join(map(str, ['batch', *spec.example_shape]))})"
+            shape = ", ".join(map(str, ["batch", *spec.example_shape]))
+            wanted = f"{key}: expected {spec.dtype} ({shape})"
             if key not in given:
-                problems.append(
-                    f"{wanted}, but it is missing.{did_you_mean(key, given.keys() - self._specs.keys())}"
-                )
+                hint = did_you_mean(key, given.keys() - self._specs.keys())
+                problems.append(f"{wanted}, but it is missing.{hint}")
                 continue
             try:
                 arrays[key] = _as_array(given[key], spec)

@@ -46,7 +46,7 @@ class AbstractPredictor(abc.ABC):
 
     @abc.abstractmethod
     def _load_newer(self) -> Version | None:
-        """The newest usable model, unless it is the loaded one. Sets `_why_empty` if there is none."""
+        """The newest usable model, unless it is loaded. Sets `_why_empty` if there is none."""
 
     def restore(self) -> bool:
         """Loads the newest model, waiting up to `timeout` seconds for a first one.
@@ -69,7 +69,7 @@ class AbstractPredictor(abc.ABC):
             self._watcher.start()
 
     def predict(self, features: Any) -> Outputs:
-        """From a dict of arrays, flat or nested, each with a batch dimension, to a dict of arrays."""
+        """From a flat or nested dict of arrays with a batch dimension, to a dict of arrays."""
         version = self._version
         if version is None:
             raise self._nothing_loaded()

@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.25
 
 
 class Publisher:
-    """A row in the first evaluation's `metrics.csv` marks a checkpoint as done, so it comes last."""
+    """The rows in the evaluations' `metrics.csv` mark a checkpoint as done, so they come last."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Publisher:
             self._merge(results),
             is_final,
         )
-        for evaluation, metrics in reversed(list(zip(self.evaluations, results, strict=True))):
+        for evaluation, metrics in zip(self.evaluations, results, strict=True):
             MetricsWriter(evaluation.folder).write(checkpoint.step, metrics)
         self._done.add(checkpoint)
         self._next_time = time.monotonic() + self._throttle_secs

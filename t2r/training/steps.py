@@ -68,7 +68,7 @@ class Steps(tf1.train.SessionRunHook):
             run_context.request_stop()
 
     def passes(self, period: int | None, step: int | None = None) -> bool:
-        """Whether the last call, or the one about to end at `step`, reaches a multiple of `period`."""
+        """Whether the last call, or one about to end at `step`, passes a multiple of `period`."""
         before, after = (self.previous_step, self.step) if step is None else (self.step, step)
         return bool(period and after // period > before // period)
 

@@ -124,7 +124,8 @@ def train_eval_model(
             else:
                 if use_continuous_eval:
                     logger.warning(
-                        "use_continuous_eval is for a process with input_generator_train = None. This one trains."
+                        "use_continuous_eval is for a process with input_generator_train = None. "
+                        "This one trains."
                     )
                 generator = require_instance(
                     input_generator_train, AbstractInputGenerator, "input_generator_train"

@@ -1,0 +1,59 @@
+import pytest
+
+from t2r.compat import HAS_OWN_ESTIMATOR, check_version, tf, tf1
+from t2r.compat.slim import slim
+from t2r.errors import InstallError
+from tests import support
+
+
+def test_an_untested_version_gets_one_message(caplog):
+    for version in ("2.15.1", "2.22.0", "2.19.0rc1"):
+        check_version(version)
+    assert len(caplog.records) == 1
+    assert "2.19.0rc1 is installed, and t2r is tested on 2.15 and 2.22" in caplog.text
+    with pytest.raises(InstallError, match="pip install"):
+        check_version("2.14.0")
+
+
+def test_the_parts_of_slim_that_were_broken_work():
+    with tf.Graph().as_default():
+        net = slim.batch_norm(slim.fully_connected(tf.random.normal([4, 3]), 2))
+        step = slim.learning.create_train_op(
+            tf.reduce_sum(net**2),
+            tf1.train.AdamOptimizer(),
+            clip_gradient_norm=1.0,
+            summarize_gradients=True,
+        )
+        decoder = slim.tfexample_decoder.Image(shape=[2, 2, 3])
+        encoded = {
+            "image/encoded": tf.io.encode_png(tf.ones([2, 2, 3], tf.uint8)),
+            "image/format": tf.constant("png"),
+        }
+        image = decoder.tensors_to_item(encoded)
+        with tf1.train.MonitoredSession() as session:
+            assert session.run(step) > 0
+            assert session.run(image).sum() == 12
+
+
+def test_tensorflow_may_be_imported_first_under_any_name():
+    code = """
+import tensorflow as tf, tensorflow.compat.v1 as tf1, tf_slim
+import t2r.models
+from tensorflow.compat.v1 import estimator
+from tensorflow.keras import layers
+assert tf.estimator.ModeKeys.TRAIN == tf1.estimator.ModeKeys.TRAIN == "train"
+assert estimator.tpu.TPUEstimator and tf.executing_eagerly()
+with tf.Graph().as_default():
+    tf_slim.batch_norm(tf1.layers.dense(layers.Dense(2)(tf.ones([1, 2])), 2))
+    print(len(tf1.trainable_variables()), layers.Dense.__module__.split(".")[0])
+"""
+    result = support.python("-c", code)
+    assert result.stdout == "5 tf_keras\n", result.stderr
+
+
+@pytest.mark.skipif(HAS_OWN_ESTIMATOR, reason="TensorFlow 2.15 has no Keras 3")
+def test_keras_3_in_use_is_detected():
+    result = support.python(
+        "-c", "import tensorflow as tf; tf.keras.layers.Dense; import t2r.models"
+    )
+    assert "tf.keras was used before t2r was imported" in result.stderr

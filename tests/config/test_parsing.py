@@ -1,0 +1,111 @@
+import sys
+
+import gin
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import t2r.experiment  # noqa: F401
+from t2r.config import parse_gin
+from t2r.config.state import changed_settings
+from t2r.errors import ConfigError
+
+STEPS = "train_eval_model.max_train_steps"
+
+
+@given(
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.text("aé日 #", max_size=5),
+    st.sampled_from(["", " ", "\t", "  # note"]),
+    st.sampled_from(["", "  ", "\t"]),
+)
+def test_files_load_however_they_were_saved(
+    tmp_path_factory, encoding, newline, text, trail, indent
+):
+    path = tmp_path_factory.mktemp("gin") / "my config, é.gin"
+    lines = [
+        f"train_eval_model.model_dir = '{text}'{trail}",
+        f"{indent}{STEPS} = 7{trail}",
+        "A = [1,",
+        "  2]",
+    ]
+    path.write_bytes(newline.join(lines).encode(encoding))
+    parse_gin(path)
+    assert gin.query_parameter("train_eval_model.model_dir") == text
+    assert gin.query_parameter(STEPS) == 7
+
+
+def test_another_encoding_is_fine_in_a_comment_and_refused_in_a_value(tmp_path):
+    (tmp_path / "a.gin").write_bytes(f"# café\n{STEPS} = 7\nA = 'café'\n".encode("cp1252"))
+    with pytest.raises(ConfigError, match=r"a\.gin:3: this is not UTF-8"):
+        parse_gin(tmp_path / "a.gin")
+
+
+def test_includes_and_imports_resolve_beside_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "deep").mkdir()
+    (tmp_path / "base.gin").write_text(f"{STEPS} = 1")
+    (tmp_path / "deep/base.gin").write_text(f"{STEPS} = 2\ntrain_eval_model.eval_steps = 2")
+    (tmp_path / "deep/beside_config.py").write_text(
+        "import gin\nbeside = gin.configurable('beside')(lambda n: n)"
+    )
+    (tmp_path / "deep/top.gin").write_text("include 'base.gin'\nimport beside_config\nbeside.n = 5")
+    (tmp_path / "last.gin").write_text("train_eval_model.eval_steps = 3")
+    parse_gin(["deep/top.gin, last.gin"], ["beside.n = 6"])
+    assert [gin.query_parameter(k) for k in (STEPS, "train_eval_model.eval_steps", "beside.n")] == [
+        2,
+        3,
+        6,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("train_eval_model.max_train_step = 1", "Did you mean 'max_train_steps'"),
+        ("train_eval_modle.max_train_steps = 1", "Did you mean 'train_eval_model'"),
+        ("A = [@DefaultRandomInputGenerater()]", "Did you mean 'DefaultRandomInputGenerator'"),
+        ("MLPRegressionModel.use_avg_model_param = True", "Did you mean 'use_avg_model_params'"),
+        ("tf.estimator.tpu.RunConfig.tf_random_sed = 1", "Did you mean 'tf_random_seed'"),
+        ("tf.estimator.EvalSpec.throtle_secs = 1", "Did you mean 'throttle_secs'"),
+        ("tf.train.Saver.max_to_kep = 1", "Did you mean 'max_to_keep'"),
+        ("RunConfig.tf_random_seed = 1", "Ambiguous"),
+        ("A = %STEP", "STEP has no value. Did you mean 'STEPS'"),
+        ("DATA = %gin.REQUIRED", "DATA is required"),
+        ("DATA = runs/a", "needs quotes"),
+        ("A = [1, 2", "not closed"),
+        ("include 'quickstrat.gin'", "Did you mean 'quickstart.gin'"),
+        ("import no_such_module", "no module 'no_such_module'"),
+        ("import tensor2robot.utils.train_eval", "docs/porting.md"),
+    ],
+)
+def test_a_mistake_gives_the_file_the_line_and_the_cure(tmp_path, monkeypatch, line, words):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "a.gin").write_text(f"STEPS = 3\n\n{line}\n# The end.\n")
+    with pytest.raises(ConfigError, match=rf"(?s)a\.gin:3: .*{words}"):
+        parse_gin(tmp_path / "a.gin")
+
+
+def test_a_file_that_includes_itself_is_refused(tmp_path):
+    (tmp_path / "a.gin").write_text("include 'a.gin'")
+    with pytest.raises(ConfigError, match="includes itself"):
+        parse_gin(tmp_path / "a.gin")
+
+
+def test_a_class_that_keeps_its_keywords_takes_any():
+    @gin.configurable
+    class KeepsKeywords:
+        def __init__(self, **kwargs):
+            self.options = kwargs
+
+    parse_gin(gin_bindings="KeepsKeywords.anything = 1")
+    assert KeepsKeywords().options == {"anything": 1}
+
+
+def test_changed_settings_show_old_and_new():
+    parse_gin(gin_bindings=[f"{STEPS} = 1", f"LONG = {list(range(40))}"])
+    old = gin.config_str()
+    parse_gin(gin_bindings=[f"{STEPS} = 2", "NEW = 'x'"])
+    assert changed_settings(old, gin.config_str()) == ["NEW: (not set) -> 'x'", f"{STEPS}: 1 -> 2"]

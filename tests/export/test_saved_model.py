@@ -1,0 +1,122 @@
+import json
+
+import numpy as np
+import pytest
+from google.protobuf import empty_pb2, unknown_fields
+from tensorflow.core.framework import tensor_pb2
+
+from t2r.checkpoints import save_variables
+from t2r.compat import tf
+from t2r.data import DefaultRecordInputGenerator
+from t2r.errors import NonFiniteError, SpecError
+from t2r.export import DefaultExportGenerator
+from t2r.manifest.assets import parse_assets
+from t2r.preprocessors import SpecTransformationPreprocessor
+from t2r.serving import CheckpointPredictor, ExportedSavedModelPredictor
+from t2r.specs import ExtendedTensorSpec as Spec
+from tests import support
+from tests.support import Linear, linear_with, train, values
+
+
+class Percent(SpecTransformationPreprocessor):
+    def _transform_in_feature_specification(self, specs):
+        self.update_spec(specs, "x", dtype=tf.int32, name="percent")
+
+    def _preprocess_fn(self, features, labels, mode):
+        features.x = tf.cast(features.x, tf.float32) / 100
+        return features, labels
+
+
+@pytest.fixture(scope="module")
+def outcome(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("run"), 3, Linear(preprocessor_cls=Percent))
+
+
+def expected_for(outcome, percent):
+    weights = values(outcome.checkpoint)
+    return np.array(percent) / 100 @ weights["linear/w"] + weights["linear/b"]
+
+
+PLAIN = """
+import json, sys
+import tensorflow as tf
+signatures = tf.saved_model.load(sys.argv[1], ["serve"]).signatures
+record = tf.train.Example(features={"feature": {"percent": {"int64_list": {"value": [1, 2, 3]}}}})
+arrays = [signatures["serving_default"](x=tf.constant([[1, 2, 3]] * n))["y"] for n in (1, 5)]
+parsed = signatures["tf_example"](tf.constant([record.SerializeToString()]))["y"]
+assert "t2r" not in sys.modules
+print(json.dumps([sorted(signatures), tf.concat([*arrays, parsed], 0).numpy().tolist()]))
+"""
+
+
+def test_plain_tensorflow_runs_both_signatures_with_the_preprocessor_inside(outcome):
+    result = support.python("-c", PLAIN, outcome.exports["latest"])
+    assert result.returncode == 0, result.stderr
+    names, answers = json.loads(result.stdout)
+    assert names == ["regression", "serving_default", "tf_example"]
+    np.testing.assert_allclose(answers, expected_for(outcome, [[1, 2, 3]] * 7), rtol=1e-5)
+
+
+def test_the_assets_describe_the_stored_inputs(outcome):
+    with open(f"{outcome.exports['latest']}/assets.extra/t2r_assets.pbtxt") as file:
+        text = file.read()
+    assert 'key: "x"\n    value {\n      shape: 3\n      dtype: 3\n      name: "percent"' in text
+    assert parse_assets(text)[2] == 3
+
+
+def fields(data):
+    return [
+        (f.field_number, f.data)
+        for f in unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(data))
+    ]
+
+
+def test_the_warm_up_requests_are_prediction_logs_for_both_signatures(outcome):
+    path = f"{outcome.exports['latest']}/assets.extra/tf_serving_warmup_requests"
+    found = {}
+    for record in tf.data.TFRecordDataset(path).as_numpy_iterator():
+        request = dict(fields(dict(fields(dict(fields(record))[6]))[1]))
+        entry = dict(fields(request[2]))
+        found[dict(fields(request[1]))[3]] = (
+            entry[1],
+            tf.make_ndarray(tensor_pb2.TensorProto.FromString(entry[2])).shape,
+        )
+    assert found == {
+        b"serving_default": (b"x", (1, 3)),
+        b"tf_example": (b"input_example_tensor", (1,)),
+    }
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_an_export_takes_the_optional_features_that_training_had(tmp_path, caplog, is_stored):
+    def network(self, features, *rest):
+        features.x += features.get("offset", 0.0)
+        return Linear.inference_network_fn(self, features, *rest)
+
+    specs = {"x": Spec((3,), tf.float32), "offset": Spec((1,), tf.float32, is_optional=True)}
+    model = linear_with(get_feature_specification=lambda *_: specs, inference_network_fn=network)
+    record = {"x": [0.0] * 3, "y": [0.0]} | ({"offset": [0.0]} if is_stored else {})
+    generator = DefaultRecordInputGenerator(
+        support.write_records(tmp_path / "data", [record]), batch_size=1
+    )
+    outcome = train(tmp_path / "run", 1, model, input_generator_train=generator)
+    for predictor in (
+        ExportedSavedModelPredictor(outcome.exports["latest"]),
+        CheckpointPredictor(model, tmp_path / "run"),
+    ):
+        predictor.restore()
+        assert predictor.predict({"x": [[1, 1, 1]], "offset": [[1]]})["y"] == (
+            6 if is_stored else 3
+        )
+        if is_stored:
+            with pytest.raises(SpecError, match=r"offset: .* missing"):
+                predictor.predict({"x": [[1, 1, 1]]})
+    assert ("trained without ['offset']" in caplog.text) != is_stored
+
+
+def test_non_finite_weights_are_not_exported(tmp_path):
+    weights = {"linear/w": tf.ones([3, 1]), "linear/b": [np.inf], "global_step": np.int64(1)}
+    save_variables(tmp_path / "model.ckpt-1", {name: tf.Variable(v) for name, v in weights.items()})
+    with pytest.raises(NonFiniteError, match="linear/b"):
+        DefaultExportGenerator().export(Linear(), tmp_path, tmp_path / "export")
+    assert not (tmp_path / "export").exists()

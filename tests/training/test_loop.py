@@ -1,0 +1,98 @@
+import gin
+import numpy as np
+import pytest
+
+from t2r.compat import tf, tf1
+from tests import support
+from tests.support import Linear, linear_with, no_exports, saved_steps, train, values
+
+
+def with_input_changed_by(change):
+    def network(self, features, *rest):
+        features.x = change(features.x)
+        return Linear.inference_network_fn(self, features, *rest)
+
+    return linear_with(inference_network_fn=network)
+
+
+def through_python(x):
+    return tf.ensure_shape(tf1.py_func(np.sin, [x], tf.float32), x.shape)
+
+
+def with_branch_and_loop(x):
+    x = tf.cond(tf1.train.get_global_step() % 2 > 0, lambda: x, lambda: -x)
+    return tf.map_fn(tf.tanh, x)
+
+
+def with_table(x):
+    table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([0, 1], [2.0, 3.0]), 0.0)
+    return table.lookup(tf.cast(x > 0.5, tf.int32))
+
+
+def with_dynamic_summary(x):
+    large = tf.boolean_mask(x, x > 0.1)
+    tf1.summary.histogram("large", large)
+    return x + tf.reduce_sum(large)
+
+
+@pytest.mark.parametrize(
+    ("change", "line"),
+    [
+        (with_branch_and_loop, None),
+        (through_python, "step by step, not in the in-graph loop: 'PyFunc' calls Python"),
+        (lambda x: tf.nn.dropout(x, 0.5), "without XLA: it would change what"),
+        (
+            lambda x: tf.nn.conv1d(x[..., None], tf.ones([1, 1, 1]), 1, "SAME")[..., 0],
+            "it slows convolutions",
+        ),
+        (with_dynamic_summary, "without XLA"),
+        (with_table, "without XLA, which refused the step"),
+    ],
+)
+def test_any_model_gets_the_step_by_step_weights_and_one_line_if_it_falls_back(
+    tmp_path, caplog, change, line
+):
+    model = with_input_changed_by(change)
+    expected = values(
+        train(tmp_path / "steps", 12, model, create_exporters_fn=no_exports).checkpoint
+    )
+    caplog.clear()
+    train(tmp_path / "loop", 12, model, every=5, loop=True, create_exporters_fn=no_exports)
+    assert saved_steps(tmp_path / "loop") == [0, 5, 10, 12]
+    for name, value in values(tmp_path / "loop").items():
+        np.testing.assert_allclose(value, expected[name], rtol=1e-4, err_msg=name)
+    notices = [message for message in caplog.messages if message.startswith("Training ")]
+    assert len(notices) == bool(line), notices
+    assert all(line in notice for notice in notices)
+
+
+def test_a_hook_that_watches_each_step_sees_each_step(tmp_path, caplog):
+    seen = []
+    train(
+        tmp_path,
+        7,
+        loop=True,
+        train_hook_builders=[support.Hooks(support.AfterEachStep(seen.append))],
+    )
+    assert seen == [1, 2, 3, 4, 5, 6, 7]
+    assert "the hook AfterEachStep runs at every step" in caplog.text
+
+
+def test_a_model_s_own_assertions_still_fire_in_the_loop(tmp_path):
+    def checked(x):
+        with tf.control_dependencies(
+            [tf1.assert_less(tf1.train.get_global_step(), np.int64(3), message="mine")]
+        ):
+            return tf.identity(x)
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match="mine"):
+        train(tmp_path, 9, with_input_changed_by(checked), loop=True)
+
+
+@pytest.mark.parametrize("in_background", [True, False])
+def test_a_checkpoint_holds_its_own_step_though_training_went_on(tmp_path, in_background):
+    gin.bind_parameter("TrainingSpeed.background_saving", in_background)
+    model = Linear(width=50_000)
+    train(tmp_path / "long", 9, model, every=3, create_exporters_fn=no_exports)
+    train(tmp_path / "short", 6, model, create_exporters_fn=no_exports)
+    support.assert_same_bits(tmp_path / "long/model.ckpt-6", tmp_path / "short")

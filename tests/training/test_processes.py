@@ -1,0 +1,68 @@
+"""What only a real process can show: signals, kills and a failing disk."""
+
+import resource
+import signal
+
+import pytest
+
+from t2r.manifest.metrics import read_metrics
+from tests import support
+from tests.support import LINEAR_GIN, ROOT, saved_steps, values, wait_for
+
+pytestmark = pytest.mark.slow
+
+
+def start_training(folder, *bindings, **kwargs):
+    lines = "\n".join([LINEAR_GIN, *bindings])
+    return support.start_python(
+        "-m", "t2r", "train", "--gin_bindings", lines, "--model_dir", folder, **kwargs
+    )
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_the_current_step(tmp_path, number):
+    process = start_training(tmp_path, "train_eval_model.max_train_steps = None")
+    wait_for(lambda: read_metrics(str(tmp_path)) or process.poll() is not None)
+    process.send_signal(number)
+    result = support.finish(process)
+    assert result.returncode == 128 + number, result.stderr
+    assert "Traceback" not in result.stderr
+    assert saved_steps(tmp_path)[-1] >= read_metrics(str(tmp_path))[-1]["step"] > 0
+
+
+def test_a_signal_during_evaluation_ends_it_without_partial_metrics(tmp_path):
+    process = start_training(
+        tmp_path,
+        "train_eval_model.input_generator_eval = @DefaultRandomInputGenerator()",
+        "train_eval_model.eval_steps = 1000000000",
+    )
+    wait_for(
+        lambda: (tmp_path / "eval/operative_config-10.gin").exists() or process.poll() is not None
+    )
+    process.terminate()
+    assert support.finish(process).returncode == 143
+    assert saved_steps(tmp_path) == [0, 10]
+    assert not (tmp_path / "eval/metrics.csv").exists()
+
+
+def test_a_save_past_the_size_limit_fails_loudly_and_keeps_the_last_checkpoint(tmp_path):
+    support.train(
+        tmp_path, 2, support.Linear(width=100_000), create_exporters_fn=support.no_exports
+    )
+    process = start_training(
+        tmp_path,
+        "tests.Linear.width = 100000",
+        "tf.train.Saver.max_to_keep = 1",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6)),
+    )
+    result = support.finish(process)
+    assert result.returncode == 1
+    assert f"error: Cannot write to {tmp_path}: File too large" in result.stderr
+    assert values(tmp_path)["global_step"] == 2
+    assert not list(tmp_path.glob(".t2r-*"))
+
+
+def test_a_run_killed_at_random_ends_with_the_undisturbed_weights():
+    result = support.python(ROOT / "tools/soak.py", "--kills", 4)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "4 kills" in result.stdout
