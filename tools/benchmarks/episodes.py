@@ -1,7 +1,7 @@
 """Measures the figures in docs/episodes.md and docs/normalisation.md.
 
-python tools/benchmark_episodes.py scaling
-python tools/benchmark_episodes.py normalisation
+python tools/benchmark.py episodes scaling
+python tools/benchmark.py episodes normalisation
 """
 
 import argparse
@@ -114,7 +114,7 @@ def normalisation(folder: pathlib.Path, arguments: argparse.Namespace) -> None:
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     commands = parser.add_subparsers(required=True)
     about = "memory and time of import and training, from 1,000 to 10,000 episodes"
@@ -124,7 +124,7 @@ def main() -> None:
     success.add_argument("--tasks", nargs="+", default=tasks)
     success.add_argument("--demos", type=int, default=50)
     success.set_defaults(run=normalisation)
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
     with tempfile.TemporaryDirectory() as folder:
         arguments.run(pathlib.Path(folder), arguments)
 
