@@ -14,7 +14,7 @@ from t2r.collect.environments import Environment, open_environment
 from t2r.collect.episodes import MAX_STEPS
 from t2r.collect.recording import Recorder
 from t2r.collect.scores import score_policy
-from t2r.collect.settings import require_counts, require_instance, store_path
+from t2r.collect.settings import require_counts, require_instance
 from t2r.compat import tf, tf1
 from t2r.compat.graphs import close_summary_writer
 from t2r.errors import ConfigError
@@ -50,7 +50,7 @@ def collect_eval_loop(
     Args:
         env: An environment's id, or a function that makes one.
         model_dir: The trainer's run directory, whose `export/latest` is followed.
-        episode_dir: The store to add to; by default `episodes` in the run directory.
+        episode_dir: The store to add to.
         exploration: From the export's policy to the one that collects, as `GaussianExploration`.
         max_train_steps: It ends once it has scored an export of this step; None for never.
         episodes_per_policy: After this many it waits for a newer export; None for no limit.
@@ -70,10 +70,15 @@ def collect_eval_loop(
     )
     if not model_dir:
         raise ConfigError("A collector follows a run. Pass the trainer's --model_dir.")
+    if not episode_dir:
+        raise ConfigError(
+            "collect_eval_loop needs the episode_dir to record into. With cem_collect.gin, add: "
+            "--gin_bindings \"DATA='path'\""
+        )
     model_dir = files.normalize(model_dir)
     with contextlib.ExitStack() as stack:
         environment = stack.enter_context(open_environment(env, "collect_eval_loop.env"))
-        store = Recorder(environment, store_path(episode_dir, model_dir), seed, max_episode_steps)
+        store = Recorder(environment, episode_dir, seed, max_episode_steps)
         collector = _Collector(
             environment,
             model_dir,

@@ -49,7 +49,7 @@ def score_policy(
     video: Video | None = None,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Score:
-    """Runs `episodes`, or fewer if `should_stop`, from the starts that `purpose` and `seed` give."""
+    """Runs `episodes`, or fewer if `should_stop`, from the starts of `purpose` and `seed`."""
     flags, returns, lengths, latencies = [], [], [], []
     with video.filming(env) if video else contextlib.nullcontext() as take_frame:
         for number in tqdm.trange(episodes, unit="episode", disable=None, leave=False):

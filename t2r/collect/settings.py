@@ -1,10 +1,8 @@
 """Checks of the gin settings that several loops have."""
 
-import os
 from collections.abc import Collection
 from typing import Any
 
-from t2r import files
 from t2r.errors import ConfigError
 
 
@@ -24,8 +22,3 @@ def require_instance(value: Any, kind: type, setting: str) -> Any:
             "@Name() with the parentheses."
         )
     return value
-
-
-def store_path(episode_dir: files.PathLike | None, model_dir: str) -> str:
-    """Where a run's collectors and its trainer meet."""
-    return files.normalize(episode_dir or os.path.join(model_dir, "episodes"))

@@ -85,7 +85,7 @@ class Tally:
         return tf1.Summary(value=[{"tag": k, "simple_value": v} for k, v in self.values().items()])
 
     def dump(self) -> bytes:
-        """As JSON, so that a checkpoint still fits after a metric is added or the window changed."""
+        """As JSON, so that a checkpoint still fits when the metrics or the window change."""
         state = {
             "format_version": _FORMAT_VERSION,
             "episodes": self.episodes,

@@ -54,7 +54,7 @@ class _Point(_Task):
 
     metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 10}
     _SPEED, _GOAL_RADIUS = 0.1, 0.1
-    _WALL = np.zeros(2)  # Half the width and depth of a block round the origin.
+    _BLOCK = np.zeros(2)  # Half the width and depth of a block round the origin.
 
     def __init__(self, render_mode: str | None = None) -> None:
         self.render_mode = render_mode
@@ -69,7 +69,7 @@ class _Point(_Task):
         before = np.linalg.norm(self.goal - self.point)
         self.point[:] = np.clip(self.point + self._SPEED * action, -1, 1)
         after = np.linalg.norm(self.goal - self.point)
-        arrived, crashed = bool(after < self._GOAL_RADIUS), bool(self._in_wall(self.point))
+        arrived, crashed = bool(after < self._GOAL_RADIUS), bool(self._in_block(self.point))
         reward = (before - after) / self._SPEED
         return self._observation(), reward, arrived or crashed, False, {"success": arrived}
 
@@ -77,13 +77,13 @@ class _Point(_Task):
         across = np.linspace(-1, 1, 128)
         places = np.stack(np.meshgrid(across, -across), axis=-1)
         image = np.full((128, 128, 3), 245, np.uint8)
-        image[self._in_wall(places)] = 90
+        image[self._in_block(places)] = 90
         image[np.linalg.norm(places - self.goal, axis=-1) < self._GOAL_RADIUS] = 80, 180, 100
         image[np.linalg.norm(places - self.point, axis=-1) < 0.04] = 200, 50, 50
         return image
 
-    def _in_wall(self, places: np.ndarray) -> np.ndarray:
-        return (np.abs(places) < self._WALL).all(axis=-1)
+    def _in_block(self, places: np.ndarray) -> np.ndarray:
+        return (np.abs(places) < self._BLOCK).all(axis=-1)
 
     def _toward(self, place: Any) -> np.ndarray:
         way = (place - self.point) / self._SPEED
@@ -101,29 +101,26 @@ class Reach(_Point):
 
 
 class Obstacle(_Point):
-    """Go round a wall, on either side; touching it ends the episode.
+    """Go round a block, on either side; touching it ends the episode.
 
-    The expert heads straight for the wall, and at the last moment turns to the side that a coin
-    has picked. The mean of its two turns hits the wall.
+    The expert heads straight for the block, and two steps before it swerves to the side that a
+    coin has picked. The mean of its two swerves is straight on.
     """
 
-    _WALL = np.array([0.4, 0.1])
-    _TURN_AT, _PASS_AT = -0.2, 0.55
+    _BLOCK = np.array([0.15, 0.1])
+    _SWERVE_AT, _PASS_AT = -0.33, 0.35
 
     def _start(self) -> None:
-        across = self.np_random.uniform(-0.05, 0.05, 2)
-        self._state = np.array([across[0], self.np_random.uniform(-0.8, -0.6), across[1], 0.7])
+        start, goal = self.np_random.uniform([-0.02, -0.8], [0.02, -0.6]), [0, 0.7]
+        self._state = np.concatenate([start, goal])
         self._side = self.np_random.choice([-1, 1])
 
     def expert_action(self) -> np.ndarray:
         x, y = self.point
-        if y > self._WALL[1] + 0.05:
+        if y > self._BLOCK[1]:
             return self._toward(self.goal)
-        if abs(x) > self._WALL[0] + 0.05:
-            return self._toward([self._side * self._PASS_AT, 0.3])
-        if y > self._TURN_AT - 0.1:
-            return self._toward([self._side * self._PASS_AT, -self._WALL[1]])
-        return self._toward([x, 0])
+        lane = self._side * self._PASS_AT if y > self._SWERVE_AT else x
+        return np.array([np.clip((lane - x) / self._SPEED, -1, 1), 1])
 
 
 gymnasium.register("t2r/Bandit-v0", Bandit)

@@ -1,6 +1,7 @@
 """Records and episodes, as batches that match a model's specs, in an order set by the seed."""
 
 from t2r.data.episodes.generator import EpisodeInputGenerator
+from t2r.data.episodes.growing import GrowingEpisodeInputGenerator
 from t2r.data.episodes.store import read_episodes
 from t2r.data.episodes.writer import EpisodeWriter
 from t2r.data.generator import AbstractInputGenerator
@@ -14,6 +15,7 @@ __all__ = [
     "DefaultRecordInputGenerator",
     "EpisodeInputGenerator",
     "EpisodeWriter",
+    "GrowingEpisodeInputGenerator",
     "WeightedRecordInputGenerator",
     "read_episodes",
 ]

@@ -1,5 +1,27 @@
 """Parts of networks, in tf-slim."""
 
 from t2r.layers.encoders import conv_encoder, mlp, spatial_softmax
+from t2r.layers.heads import (
+    ActionHead,
+    CategoricalHead,
+    FlowMatchingHead,
+    MixtureDensityHead,
+    RegressionHead,
+)
+from t2r.layers.observations import encode_observations
+from t2r.layers.resnet import film_resnet
+from t2r.layers.search import cem_search
 
-__all__ = ["conv_encoder", "mlp", "spatial_softmax"]
+__all__ = [
+    "ActionHead",
+    "CategoricalHead",
+    "FlowMatchingHead",
+    "MixtureDensityHead",
+    "RegressionHead",
+    "cem_search",
+    "conv_encoder",
+    "encode_observations",
+    "film_resnet",
+    "mlp",
+    "spatial_softmax",
+]

@@ -34,7 +34,7 @@ class ActionHead(abc.ABC):
 
 @gin.configurable(module="t2r.layers")
 class RegressionHead(ActionHead):
-    """One linear layer, by squared error. Where the data shows several ways, it takes their mean."""
+    """One linear layer, by squared error. Of several ways in the data, it takes the mean."""
 
     def predict(self, code: tf.Tensor, shape: Shape, noise: Noise) -> tf.Tensor:
         return _linear_from_zero(code, shape)
@@ -135,7 +135,7 @@ class FlowMatchingHead(ActionHead):
         return _masked_mean(tf.square(velocity - (actions - noise)), mask)
 
     def _context(self, code: tf.Tensor) -> tf.Tensor:
-        """The observation's share of the first layer, which all the sampler's steps have in common."""
+        """The observation's share of the first layer, which is the same in each Euler step."""
         return _linear(code, self._sizes[:1], "flow_context")
 
     def _velocity(self, context: tf.Tensor, actions: tf.Tensor, time: tf.Tensor) -> tf.Tensor:

@@ -8,11 +8,12 @@ from typing import Any
 import gin
 
 from t2r.compat import TRAIN, tf, tf1
-from t2r.compat.slim import slim
 from t2r.config.state import bound_value, call_with_defaults
 from t2r.data import EpisodeInputGenerator
 from t2r.errors import ConfigError
-from t2r.layers import conv_encoder, mlp
+from t2r.layers import ActionHead, RegressionHead, encode_observations
+from t2r.layers.heads import Noise
+from t2r.layers.noise import noise_from
 from t2r.models import cloning_data
 from t2r.models.abstract import AbstractT2RModel, Params
 from t2r.numerics import RunningStatistics
@@ -22,12 +23,14 @@ from t2r.preprocessors.images import is_image
 from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
 from t2r.specs.make import op_name
 
+Statistics = Mapping[str, RunningStatistics]
+
 _MASK = "action_mask"
 
 
 @gin.configurable(module="t2r.models")
 class BehaviorCloningModel(AbstractT2RModel):
-    """Predicts actions from vectors and cameras, by squared error. Both are in physical units.
+    """Predicts actions from vectors and cameras. Both are in physical units.
 
     Args:
         episodes: The training data, for its specs and its statistics.
@@ -35,6 +38,8 @@ class BehaviorCloningModel(AbstractT2RModel):
         action_keys: The outputs, likewise.
         history: If above 1, each input has this many steps, oldest first.
         chunk: If above 1, each output has this many steps, from the present one on.
+        head: Predicts all the actions together; by default a `RegressionHead`.
+        one_hot: By key, the count of an input that numbers something from 0, such as a task.
         image_size: Larger images are scaled down until their longer side is this.
         observation_normalization: 'none', 'standard' or 'range'. Colour images are only scaled.
         action_normalization: The same, for the actions.
@@ -53,6 +58,8 @@ class BehaviorCloningModel(AbstractT2RModel):
         action_keys: Sequence[str] = ("action",),
         history: int = 1,
         chunk: int = 1,
+        head: ActionHead | None = None,
+        one_hot: Mapping[str, int] | None = None,
         image_size: int = 96,
         observation_normalization: str = "standard",
         action_normalization: str = "standard",
@@ -69,6 +76,9 @@ class BehaviorCloningModel(AbstractT2RModel):
                 raise ConfigError(f"{name} must be a whole number above 0; got {value!r}.")
         if online_statistics and self.is_device_tpu:
             raise ConfigError("A TPU cannot update statistics online. Unset online_statistics.")
+        self._head = RegressionHead() if head is None else head
+        if not isinstance(self._head, ActionHead):
+            raise ConfigError(f"head is {head!r}. In gin, write, say, @MixtureDensityHead().")
         self._episodes = episodes
         self._history, self._chunk, self._image_size = history, chunk, image_size
         self._min_observation_scale, self._clip = min_observation_scale, clip
@@ -88,6 +98,14 @@ class BehaviorCloningModel(AbstractT2RModel):
             self._methods |= dict.fromkeys(keys, method)
         for method in self._methods.values():
             check_normalization(method, clip)
+        self._classes = {
+            key: count
+            for pattern, count in (one_hot or {}).items()
+            for key in cloning_data.select(self._observations, pattern, "one_hot")
+        }
+        if self._head.num_classes:
+            self._classes |= dict.fromkeys(self._actions, self._head.num_classes)
+        self._methods |= dict.fromkeys(self._classes, "none")
 
     def get_feature_specification(self, mode: str) -> TensorSpecStruct:
         specs = TensorSpecStruct()
@@ -118,26 +136,30 @@ class BehaviorCloningModel(AbstractT2RModel):
     def inference_network_fn(
         self, features: Any, labels: Any, mode: str, config: Any = None, params: Params = None
     ) -> dict[str, tf.Tensor]:
+        if mode == TRAIN and self._classes:
+            cloning_data.check_classes(self._data(), self._classes)
         statistics = self._statistics(mode)
         with contextlib.ExitStack() as stack:
             for key in statistics if self._online and mode == TRAIN else ():
                 values = labels[key] if key in self._actions else features[key]
                 stack.enter_context(statistics[key].observe(values, mode))
-            codes = [self._encode(key, features[key], statistics) for key in self._observations]
-            net = mlp(tf.concat(codes, axis=1))
-            outputs: dict[str, tf.Tensor] = {}
-            for key in self._actions:
-                outputs |= self._head(key, net, labels, statistics.get(key))
+            inputs = {
+                key: self._input(key, features[key], statistics) for key in self._observations
+            }
+            cameras = [key for key in inputs if is_image(self._stored[key])]
+            code = encode_observations(inputs, cameras)
+            # Two runtimes may round a resized image differently, and would then draw other noise.
+            exact = [features[key] for key in [k for k in inputs if k not in cameras] or cameras]
+            with tf1.variable_scope("heads/action", reuse=tf1.AUTO_REUSE):
+                outputs = self._predict(code, functools.partial(noise_from, exact), statistics)
+                if labels is not None:
+                    outputs["loss"] = self._loss(code, labels, statistics)
         return outputs
 
     def model_train_fn(
         self, features: Any, labels: Any, inference_outputs: Any, *_: Any, **__: Any
     ) -> tf.Tensor:
-        errors = [self._by_step(inference_outputs[f"error/{key}"]) for key in self._actions]
-        squared = tf.reduce_mean(tf.square(tf.concat(errors, axis=2)), axis=2)
-        if self._chunk == 1:
-            return tf.reduce_mean(squared)
-        return tf.reduce_sum(squared * labels[_MASK]) / tf.reduce_sum(labels[_MASK])
+        return inference_outputs["loss"]
 
     def model_eval_fn(
         self, features: Any, labels: Any, inference_outputs: Any, *_: Any, **__: Any
@@ -182,42 +204,40 @@ class BehaviorCloningModel(AbstractT2RModel):
             for key, spec in specs.items()
         }
 
-    def _encode(
-        self, key: str, values: tf.Tensor, statistics: Mapping[str, RunningStatistics]
-    ) -> tf.Tensor:
-        """One observation, with its history, as a vector for each example."""
+    def _input(self, key: str, values: tf.Tensor, statistics: Statistics) -> tf.Tensor:
+        """One observation, with its history, as floats near 0."""
+        if key in self._classes:
+            return tf.one_hot(tf.cast(values, tf.int32), self._classes[key])
         if key in statistics:
             method, least = self._methods[key], self._min_observation_scale
             values = statistics[key].normalize(values, method, self._clip, least)
         elif self._is_color(key):
             values = tf.cast(values, tf.float32) / 127.5 - 1
-        values, size = tf.cast(values, tf.float32), values.shape[1:].num_elements()
-        if is_image(self._stored[key]):
-            frames = tf.reshape(values, [-1, *values.shape[-3:]])
-            num_frames = values.shape[1:-3].num_elements()
-            values = conv_encoder(frames, scope=f"cameras/{op_name(key)}")
-            size = num_frames * values.shape[1]
-        return tf.reshape(values, [-1, size])
+        return tf.cast(values, tf.float32)
 
-    def _head(
-        self, key: str, net: tf.Tensor, labels: Any, statistics: RunningStatistics | None
+    def _predict(
+        self, code: tf.Tensor, noise: Noise, statistics: Statistics
     ) -> dict[str, tf.Tensor]:
-        """An action in physical units and, given its label, the normalised error."""
-        shape = tf.TensorShape([*_window(self._chunk), *self._stored[key].shape])
-        # Starting from zero, a joint that never moves in the data never moves in the policy.
-        predicted = slim.fully_connected(
-            net,
-            shape.num_elements(),
-            activation_fn=None,
-            weights_initializer=tf1.zeros_initializer(),
-            scope=f"heads/{op_name(key)}",
-        )
-        predicted, method = tf.reshape(predicted, [-1, *shape]), self._methods[key]
-        outputs = {key: statistics.denormalize(predicted, method) if statistics else predicted}
-        if labels is not None:
-            target = statistics.normalize(labels[key], method) if statistics else labels[key]
-            outputs[f"error/{key}"] = predicted - target
-        return outputs
+        """The actions, in physical units."""
+        sizes = [self._stored[key].shape.num_elements() for key in self._actions]
+        joined = self._head.predict(code, (self._chunk, sum(sizes)), noise)
+        actions = {}
+        for key, part in zip(self._actions, tf.split(joined, sizes, axis=2), strict=True):
+            actions[key] = tf.reshape(part, [-1, *_window(self._chunk), *self._stored[key].shape])
+            if key in statistics:
+                actions[key] = statistics[key].denormalize(actions[key], self._methods[key])
+        return actions
+
+    def _loss(self, code: tf.Tensor, labels: Any, statistics: Statistics) -> tf.Tensor:
+        targets = [
+            statistics[key].normalize(labels[key], self._methods[key])
+            if key in statistics
+            else labels[key]
+            for key in self._actions
+        ]
+        joined = tf.concat([self._by_step(target) for target in targets], axis=2)
+        mask = labels[_MASK] if self._chunk > 1 else tf.ones(tf.shape(joined)[:2])
+        return self._head.loss(code, joined, mask)
 
     def _by_step(self, values: tf.Tensor) -> tf.Tensor:
         """As (batch, step of the chunk, column)."""

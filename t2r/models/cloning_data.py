@@ -80,3 +80,15 @@ def measure(
             for part in values if is_image(specs[key]) else [values]:
                 measured[key].push(part)
     return measured
+
+
+def check_classes(episodes: EpisodeInputGenerator, counts: Mapping[str, int]) -> None:
+    """A one-hot code would turn a number out of its range into zeros, in silence."""
+    for steps in episodes.training_steps(list(counts)):
+        for key, values in steps.items():
+            if (stray := values[~np.isin(values, np.arange(counts[key]))]).size:
+                raise DataError(
+                    f"'{key}' has the value {stray[0]}, but the model takes whole numbers from 0 "
+                    f"to {counts[key] - 1}. Check BehaviorCloningModel.one_hot and "
+                    "CategoricalHead.num_classes."
+                )

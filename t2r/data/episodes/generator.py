@@ -98,7 +98,7 @@ class EpisodeInputGenerator(AbstractInputGenerator):
         if mode == TRAIN:
             return self._training_batches(streams, request)
         chunks = functools.reduce(tf.data.Dataset.concatenate, map(SampleStream.in_order, streams))
-        return chunks.map(_features_and_labels).rebatch(request.batch_size)
+        return chunks.map(features_and_labels).rebatch(request.batch_size)
 
     def explain_failure(self) -> None:
         for episodes, sampler in self._last_read:
@@ -111,7 +111,7 @@ class EpisodeInputGenerator(AbstractInputGenerator):
 
         def chunks(number: int, start: int) -> tf.data.Dataset:
             seed = derive_seed(request.seed, request.shard_index, number)
-            return streams[number].shuffled(seed, start, in_memory).map(_features_and_labels)
+            return streams[number].shuffled(seed, start, in_memory).map(features_and_labels)
 
         def samples(number: int, start: int) -> tf.data.Dataset:
             return chunks(number, start).unbatch()
@@ -175,6 +175,6 @@ class EpisodeInputGenerator(AbstractInputGenerator):
 
 
 @as_written
-def _features_and_labels(samples: Samples) -> tuple[Any, Any]:
+def features_and_labels(samples: Samples) -> tuple[Any, Any]:
     nested = TensorSpecStruct(samples)
     return TensorSpecStruct(nested.get("features", {})), TensorSpecStruct(nested.get("labels", {}))

@@ -40,6 +40,11 @@ class SampleStream:
         step_bytes = sum(column.decoded_bytes for column in self._sampler.columns)
         return step_bytes * int(self._rows["steps"].sum())
 
+    @property
+    def _episodes_per_window(self) -> int:
+        several = min(_WINDOW_EPISODES, _LARGEST_WINDOW_BYTES // self._episode_bytes)
+        return max(_WINDOW_BYTES // self._episode_bytes, several, 2)
+
     def in_order(self) -> tf.data.Dataset:
         """Every sample once, in chunks."""
 
@@ -51,9 +56,7 @@ class SampleStream:
 
     def shuffled(self, seed: int, start: int, in_memory: bool) -> tf.data.Dataset:
         """The endless training stream from sample `start`, in chunks."""
-        several = min(_WINDOW_EPISODES, _LARGEST_WINDOW_BYTES // self._episode_bytes)
-        per_window = max(_WINDOW_BYTES // self._episode_bytes, several, 2)
-        order = BlockShuffle(np.array(self._rows["actions"]), per_window, seed)
+        order = BlockShuffle(np.array(self._rows["actions"]), self._episodes_per_window, seed)
         if in_memory:
             return self._from_memory(order.batches_of_numbers(start, self._chunk))
         return self._from_disk(order.windows(start))
@@ -110,13 +113,16 @@ class SampleStream:
     def _take(self, name: str, episodes: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.constant(self._rows[name]), episodes)
 
+    def _paths(self, episodes: tf.Tensor) -> tf.Tensor:
+        paths = [shard.path for shard in self._episodes.shards]
+        return tf.gather(paths, self._take("shard", episodes))
+
     def _read(self, episodes: tf.Tensor) -> tuple[tf.Tensor, ...]:
         @as_written
         def read(path: tf.Tensor, offset: tf.Tensor) -> tf.data.Dataset:
             return record_dataset(path, tf.constant(""), offset).take(1)
 
-        paths = [shard.path for shard in self._episodes.shards]
-        places = tf.gather(paths, self._take("shard", episodes)), self._take("offset", episodes)
+        places = self._paths(episodes), self._take("offset", episodes)
         records = tf.data.Dataset.from_tensor_slices(places).flat_map(read)
-        batch = records.batch(tf.size(episodes, tf.int64), drop_remainder=True)
+        batch = records.batch(tf.size(places[0], tf.int64), drop_remainder=True)
         return parse_columns(self._sampler.columns, tf.reshape(batch.get_single_element(), [-1]))

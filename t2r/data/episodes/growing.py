@@ -1,0 +1,82 @@
+"""The input generator for a store that other processes are still adding to."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gin
+import numpy as np
+
+from t2r.compat import TRAIN, tf
+from t2r.data.episodes.generator import EpisodeInputGenerator, features_and_labels
+from t2r.data.episodes.index import EpisodeIndex
+from t2r.data.episodes.stream import SampleStream
+from t2r.data.generator import Request
+from t2r.errors import ConfigError
+from t2r.numerics.seeds import derive_seed
+
+# A new episode waits for the next window, so windows are short.
+_MOST_WINDOW_EPISODES = 128
+# Looking for new episodes takes longer as the store grows, and may take this share of the time.
+_SHARE_SPENT_LOOKING = 0.05
+
+
+@gin.configurable(module="t2r.data")
+class GrowingEpisodeInputGenerator(EpisodeInputGenerator):
+    """Trains on a store's episodes as they arrive.
+
+    The order depends on timing as well as on the seed, so no two runs see the same batches.
+
+    Args:
+        newest: Trains only on the last so many episodes; None for all.
+        kwargs: Those of `EpisodeInputGenerator`, with one `path`.
+    """
+
+    def __init__(self, newest: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if len(self._paths) > 1:
+            raise ConfigError("GrowingEpisodeInputGenerator follows one store. Give one path.")
+        if newest is not None and (not isinstance(newest, int) or newest < 1):
+            raise ConfigError(f"newest must be a whole number above 0, or None; got {newest!r}.")
+        self._newest = newest
+
+    def _training_batches(self, streams: list[SampleStream], request: Request) -> tf.data.Dataset:
+        ((first, sampler),) = self._last_read
+
+        def look() -> EpisodeIndex:
+            episodes = self._share(self._select(self._paths[0], TRAIN), request)
+            self._last_read = [(episodes, sampler)]
+            return episodes[-self._newest :] if self._newest else episodes
+
+        seed = derive_seed(request.seed, request.shard_index, request.start_step)
+        chunks = _GrowingStream(first, sampler).following(look, seed).map(features_and_labels)
+        return chunks.rebatch(request.batch_size, drop_remainder=True)
+
+
+class _GrowingStream(SampleStream):
+    """Python draws each window, so its episodes come as their rows and not as numbers."""
+
+    def following(self, look: Callable[[], EpisodeIndex], seed: int) -> tf.data.Dataset:
+        size = min(self._episodes_per_window, _MOST_WINDOW_EPISODES)
+
+        def windows() -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+            rng, next_look = np.random.default_rng(seed), -np.inf
+            while True:
+                if (started := time.monotonic()) >= next_look:
+                    known = look()
+                    next_look = started + (time.monotonic() - started) / _SHARE_SPENT_LOOKING
+                rows = rng.choice(known.rows, min(size, len(known)), replace=False)
+                window = {name: rows[name] for name in ("offset", "steps", "actions")}
+                window["path"] = [known.shards[number].path for number in rows["shard"]]
+                yield window, rng.permutation(rows["actions"].sum())
+
+        numbers = tf.TensorSpec([None], tf.int64)
+        window = dict.fromkeys(("offset", "steps", "actions"), numbers)
+        signature = window | {"path": tf.TensorSpec([None], tf.string)}, numbers
+        return self._from_disk(tf.data.Dataset.from_generator(windows, output_signature=signature))
+
+    def _take(self, name: str, episodes: Any) -> tf.Tensor:
+        return episodes[name]
+
+    def _paths(self, episodes: Any) -> tf.Tensor:
+        return episodes["path"]
