@@ -16,6 +16,8 @@ from t2r import files
 from t2r.checkpoints import folder
 from t2r.compat import tf, tf1
 
+_ALIGNMENT = 64
+
 Values = Sequence[tuple[str, str, np.ndarray]]  # Name, slice spec ('' for a whole tensor), value.
 
 
@@ -25,7 +27,7 @@ def write_tensors(prefix: str, values: Values) -> None:
         feed = {}
         for _, _, value in values:
             array = np.asarray(value, object if isinstance(value, bytes) else None)
-            feed[tf1.placeholder(tf.as_dtype(array.dtype))] = array
+            feed[tf1.placeholder(tf.as_dtype(array.dtype))] = _aligned(array)
         save = tf.raw_ops.SaveV2(
             prefix=prefix,
             tensor_names=[name for name, _, _ in values],
@@ -37,6 +39,17 @@ def write_tensors(prefix: str, values: Values) -> None:
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         with tf1.Session(config=config) as session:
             session.run(save, feed, tf1.RunOptions(inter_op_thread_pool=-1))
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    """TensorFlow would make this copy itself, but with Python's lock held, which stalls training."""
+    if array.dtype.hasobject or not array.ctypes.data % _ALIGNMENT:
+        return array
+    buffer = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % _ALIGNMENT
+    copy = buffer[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    np.copyto(copy, array)
+    return copy
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Loads tf-slim 1.1.0, after restoring the private TensorFlow names that it still uses."""
 
 import importlib
+import warnings
 
 from tensorflow.python.framework import ops
 from tensorflow.python.layers import normalization
@@ -22,6 +23,7 @@ _MOVED = {
 }
 
 keras.use_legacy_keras()
+warnings.filterwarnings("ignore", r"`(layer\.apply|tf\.(layers|nn\.rnn_cell)\.\w+)` is deprecated")
 for _module, _names in _MOVED.items():
     for _name, _value in _names.items():
         if not hasattr(_module, _name):

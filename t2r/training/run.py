@@ -26,13 +26,19 @@ class Run:
     def is_last(self, step: int) -> bool:
         return self.max_steps is not None and step >= self.max_steps
 
-    def estimator(self, model_fn: Callable[..., Any] | None = None, **params: Any) -> Any:
+    def estimator(
+        self, model_fn: Callable[..., Any] | None = None, session_config: Any = None, **params: Any
+    ) -> Any:
         """An Estimator whose own summary and logging hooks are off, since t2r brings its own."""
 
         def call_model_fn(features: Any, labels: Any, mode: str, params: dict[str, Any]) -> Any:
             return (model_fn or self.model.model_fn)(features, labels, mode, self.config, params)
 
-        config = self.config.replace(save_summary_steps=None, log_step_count_steps=None)
+        config = self.config.replace(
+            save_summary_steps=None,
+            log_step_count_steps=None,
+            session_config=session_config or self.config.session_config,
+        )
         return estimator.Estimator(call_model_fn, config=config, params=params)
 
     def build_hooks(self, builders: Iterable[Any] | None, for_estimator: Any) -> list[Any]:

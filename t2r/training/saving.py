@@ -3,6 +3,7 @@
 import concurrent.futures
 import dataclasses
 import os
+import sys
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -32,6 +33,11 @@ class Saving:
     publisher: Publisher
 
 
+def _yield_to_training() -> None:
+    if sys.platform == "linux":  # Elsewhere, the priority is the whole process's.
+        os.nice(5)
+
+
 class CheckpointHook(tf1.train.CheckpointSaverHook):
     """Takes a snapshot between two steps, and writes it on another thread.
 
@@ -43,7 +49,7 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
         super().__init__(run.model_dir, save_steps=1)
         self._run, self._steps, self._saving = run, steps, saving
         self._saved_step = saved_step
-        self._thread = concurrent.futures.ThreadPoolExecutor(1, "t2r-save")
+        self._thread = concurrent.futures.ThreadPoolExecutor(1, "t2r-save", _yield_to_training)
         self._pending: concurrent.futures.Future[Checkpoint] | None = None
 
     def attach(self, saver: Any, listeners: Sequence[Any]) -> None:

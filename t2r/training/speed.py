@@ -1,9 +1,12 @@
 """The switches of the techniques that make training fast."""
 
 import dataclasses
+import os
+from typing import Any
 
 import gin
 
+from t2r.compat import tf1
 from t2r.errors import ConfigError
 
 
@@ -16,12 +19,15 @@ class TrainingSpeed:
         in_graph_loop: Whether to take many steps in one session call.
         steps_per_call: The most steps in one call, and so the most batches read ahead.
         xla: Whether to compile that loop. None decides from the ops in the graph.
+        one_op_at_a_time: Whether ops run in turn on the training thread, each still using every
+            core. None does that on up to 4 cores, where ops that run side by side only collide.
         background_saving: Whether training goes on while a checkpoint is written.
     """
 
     in_graph_loop: bool = True
     steps_per_call: int = 100
     xla: bool | None = None
+    one_op_at_a_time: bool | None = None
     background_saving: bool = True
 
     def __post_init__(self) -> None:
@@ -29,3 +35,13 @@ class TrainingSpeed:
             raise ConfigError(
                 f"TrainingSpeed.steps_per_call is {self.steps_per_call}; use 1 or more."
             )
+
+    def session_config(self, given: Any) -> Any:
+        """`given` with the threading applied, unless it sets its own."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        wanted = (cores or 1) <= 4 if self.one_op_at_a_time is None else self.one_op_at_a_time
+        config = tf1.ConfigProto()
+        config.CopyFrom(given or tf1.ConfigProto(allow_soft_placement=True))
+        if wanted and not config.inter_op_parallelism_threads:
+            config.inter_op_parallelism_threads = -1
+        return config

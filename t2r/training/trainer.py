@@ -79,6 +79,7 @@ class _Attempt:
         run, steps, generator = self._run, self._steps, self._training.generator
         estimator = run.estimator(
             self._model_fn,
+            self._training.speed.session_config(run.config.session_config),
             batch_size=generator.batch_size,
             seed=seed_or_random(run.config.tf_random_seed),
             start_step=self._found.step,
@@ -119,7 +120,10 @@ class _Attempt:
     def _input_fn(self, params: dict[str, Any]) -> Any:
         generator = self._training.generator
         generator.set_specification_from_model(self._run.model, TRAIN)
-        self._dataset = generator.create_dataset_input_fn(TRAIN)(params)
+        # Threads of its own, so that the input keeps its parallelism when the session has none.
+        options = tf.data.Options()
+        options.threading.private_threadpool_size = 0
+        self._dataset = generator.create_dataset_input_fn(TRAIN)(params).with_options(options)
         self._optional_features[:] = generator.optional_features_read
         return self._dataset.prefetch(2)
 

@@ -251,9 +251,9 @@ def test_a_nan_loss_names_its_step_and_variables_and_nothing_bad_is_published(tm
 
 def test_a_nan_gradient_on_a_save_step_is_not_written_and_prunes_nothing(tmp_path):
     def create_train_op(self, *arguments):
-        poison = lambda pairs: [
-            (g * from_step(3, np.nan) if "/b" in v.name else g, v) for g, v in pairs
-        ]
+        def poison(pairs):
+            return [(g * from_step(3, np.nan) if "/b" in v.name else g, v) for g, v in pairs]
+
         return Linear.create_train_op(self, *arguments, transform_grads_fn=poison)
 
     configure(keep_checkpoint_max=1)

@@ -1,0 +1,16 @@
+#!/usr/bin/env python3
+"""Measures t2r beside its baselines, in one run. Each suite takes --help."""
+
+import argparse
+import importlib
+import os
+
+SUITES = ("training", "saving", "serving", "episodes", "policies")
+
+if __name__ == "__main__":
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", choices=SUITES)
+    parser.add_argument("options", nargs=argparse.REMAINDER)
+    arguments = parser.parse_args()
+    importlib.import_module(f"benchmarks.{arguments.suite}").main(arguments.options)
