@@ -114,6 +114,7 @@ class _Collector:
         self.export_dir = os.path.join(self.model_dir, "export", "latest")
         self._eval_dir = eval_dir(self.model_dir, "collector")
         self._exports = ExportedSavedModelPredictor(self.export_dir)
+        self._tried: list[str] = []
         self._policy: Policy | None = None
         self._recorded = 0  # With that policy.
 
@@ -132,9 +133,10 @@ class _Collector:
 
     def take_newer_export(self) -> bool:
         """Only between episodes, so that one policy acts in each, and its step can tag it."""
-        before = self._exports.model_path
-        if list_versions(self.export_dir)[-1:] in ([], [before]):
+        newest = list_versions(self.export_dir)[-1:]
+        if newest in ([], self._tried):
             return False
+        before, self._tried = self._exports.model_path, newest
         if not self._exports.restore() or self._exports.model_path == before:
             return False
         greedy = self._take(self._exports, str(self._exports.model_path))

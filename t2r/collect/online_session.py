@@ -44,7 +44,7 @@ class Online:
 
 def run_session(online: Online, found: Survey) -> None:
     """Collects and trains up to the last step. The caller holds the lock."""
-    run = online.run
+    run, speed = online.run, TrainingSpeed()
     with tf.Graph().as_default() as graph:
         tf1.set_random_seed(run.config.tf_random_seed)
         tf1.train.get_or_create_global_step()
@@ -66,7 +66,7 @@ def run_session(online: Online, found: Survey) -> None:
         steps = Steps(run, found.step)
         steps.attach(_CollectingStep(online, steps, spec, experience, predictor))
         # Only policy checkpoints are evaluated and exported.
-        saving = Saving((), TrainingSpeed().background_saving, Publisher(run, (), (), 0, 0))
+        saving = Saving((), speed.background_saving, Publisher(run, (), (), 0, 0))
         checkpoints = CheckpointHook(run, steps, saving, found.step if found.newest else None)
         checkpoints.attach(saver, [tally_saver])
         period, names = online.policy_checkpoint_steps, predictor.saved_names
@@ -85,7 +85,7 @@ def run_session(online: Online, found: Survey) -> None:
         ]
         creator = tf1.train.ChiefSessionCreator(
             tf1.train.Scaffold(saver=saver, copy_from_scaffold=spec.scaffold),
-            config=run.config.session_config,
+            config=speed.session_config(run.config.session_config),
             checkpoint_filename_with_path=found.newest and found.newest.prefix,
         )
         try:

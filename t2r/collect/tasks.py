@@ -45,8 +45,8 @@ class Bandit(_Task):
         reward = means[action] + self._NOISE * self.np_random.standard_normal()
         return self._observation(), reward, True, False, {"regret": means.max() - means[action]}
 
-    def expert_action(self) -> np.ndarray:
-        return np.argmax(self._weights @ self._state)
+    def expert_action(self) -> int:
+        return int(np.argmax(self._weights @ self._state))
 
 
 class _Point(_Task):

@@ -66,7 +66,7 @@ def check_filming(env: Any) -> tuple[Any, np.ndarray]:
         picture = env.render() if env.render_mode == "rgb_array" else None
     except DependencyNotInstalled as error:
         raise InstallError(f"The environment cannot draw itself for a video: {error}") from error
-    if np.ndim(picture) != 3:
+    if picture is None or np.ndim(picture) != 3:
         raise ConfigError(
             "The environment draws no pictures. Make it with render_mode='rgb_array', or run it "
             "without a video."

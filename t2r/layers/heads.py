@@ -29,7 +29,7 @@ class ActionHead(abc.ABC):
 
     @abc.abstractmethod
     def loss(self, code: tf.Tensor, actions: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-        """The mean over the steps where `mask`, of (batch, steps), is 1."""
+        """A scalar. `mask`, of (batch, steps), is 0 where a chunk is padded beyond its episode."""
 
 
 @gin.configurable(module="t2r.layers")
@@ -115,7 +115,7 @@ class FlowMatchingHead(ActionHead):
         steps: How many Euler steps the sampler takes. It can be changed after training.
     """
 
-    def __init__(self, sizes: Sequence[int] = (256, 256), steps: int = 10) -> None:
+    def __init__(self, sizes: Sequence[int] = (256, 256, 256), steps: int = 10) -> None:
         self._sizes = [_count(size, "FlowMatchingHead.sizes") for size in sizes]
         self._steps = _count(steps, "FlowMatchingHead.steps")
         _count(len(sizes), "The length of FlowMatchingHead.sizes")
@@ -132,7 +132,9 @@ class FlowMatchingHead(ActionHead):
         time = random_uniform([tf.shape(actions)[0], 1], name="flow_time")
         between = noise + time[:, :, None] * (actions - noise)
         velocity = self._velocity(self._context(code), between, time)
-        return _masked_mean(tf.square(velocity - (actions - noise)), mask)
+        # Padding, which repeats the last action, trains too. The sampler feeds each step of a chunk
+        # back in, and untrained ones would lead the others astray.
+        return tf.reduce_mean(tf.square(velocity - (actions - noise)))
 
     def _context(self, code: tf.Tensor) -> tf.Tensor:
         """The observation's share of the first layer, which is the same in each Euler step."""

@@ -18,9 +18,9 @@ class Bounds:
         try:
             self.low, self.high = np.broadcast_arrays(*ends)
         except ValueError:
-            raise ConfigError(f"The bounds {low} and {high} differ in shape.") from None
+            raise ConfigError(f"The bounds {low!r} and {high!r} differ in shape.") from None
         if not (self.low <= self.high).all():
-            raise ConfigError(f"The low bound {low} must not lie above the high bound {high}.")
+            raise ConfigError(f"The low bound {low!r} must not lie above the high, {high!r}.")
 
     @property
     def shape(self) -> tuple[int, ...]:

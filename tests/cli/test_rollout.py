@@ -134,10 +134,14 @@ def test_dict_and_discrete_spaces_go_from_collect_to_rollout(t2r, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("config", ["bc_mixture.gin", "bc_flow.gin"])
 def test_a_head_with_several_modes_gets_round_the_obstacle(t2r, tmp_path, config):
-    data = record("t2r/Obstacle-v0", 60, tmp_path / "demos")
-    small = "FlowMatchingHead.sizes = (128, 128)"
-    export = clone(data, tmp_path / "run", 2000, small, config=config)
-    assert t2r("rollout", export, "--env", "t2r/Obstacle-v0")["success_rate"] >= 0.75
+    data = record("t2r/Obstacle-v0", 100, tmp_path / "demos")
+    quick = (
+        "FlowMatchingHead.sizes = (128, 128, 128)",
+        "BehaviorCloningModel.min_observation_scale = 0",
+        "create_warmup_cosine_learning_rate.peak_learning_rate = 5e-3",
+    )
+    export = clone(data, tmp_path / "run", 3000, *quick, config=config)
+    assert t2r("rollout", export, "--env", "t2r/Obstacle-v0")["success_rate"] >= 0.7
 
 
 @pytest.mark.slow

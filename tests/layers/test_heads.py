@@ -27,7 +27,7 @@ def run(session, fetches):
     [RegressionHead(), CategoricalHead(3), MixtureDensityHead(), FlowMatchingHead((8,))],
     ids=lambda head: type(head).__name__,
 )
-def test_padding_has_no_target_and_both_methods_have_the_same_variables(session, head):
+def test_both_methods_have_the_same_variables_and_only_flow_learns_from_padding(session, head):
     code = tf.ones([2, 3])
     predicted = head.predict(code, (2, 2), lambda shape: tf.zeros([2, *shape]))
     variables = tf1.trainable_variables()
@@ -37,7 +37,8 @@ def test_padding_has_no_target_and_both_methods_have_the_same_variables(session,
     assert len(tf1.trainable_variables()) == len(variables)
     assert all(gradient is not None for gradient in gradients[1:])
     if gradients[0] is not None:  # A class has no gradient.
-        assert (run(session, gradients[0]).any(axis=2) == MASK).all()
+        expected = 1 if isinstance(head, FlowMatchingHead) else MASK
+        assert (run(session, gradients[0]).any(axis=2) == expected).all()
 
 
 def test_the_categorical_loss_starts_at_the_log_of_the_number_of_classes(session):

@@ -6,7 +6,8 @@ from metaworld.env_dict import MT10_V3
 from .policies_bench import Bench, report
 
 PICK_PLACE, OBSTACLE = "metaworld/pick-place-v3", "t2r/Obstacle-v0"
-SOURCE_TASKS = ("reach-v3", "push-v3", "peg-insert-side-v3", "pick-place-wall-v3", "bin-picking-v3")
+# Each grasps and carries, and no two look alike while asking for different things.
+SOURCE_TASKS = ("pick-place-wall", "peg-insert-side", "bin-picking", "shelf-place", "basketball")
 
 
 def mt10(bench: Bench) -> None:
@@ -39,7 +40,7 @@ def camera(bench: Bench) -> None:
 
 
 def warm_start(bench: Bench) -> None:
-    others = [bench.collect(f"metaworld/{task}", 50) for task in SOURCE_TASKS]
+    others = [bench.collect(f"metaworld/{task}-v3", 50) for task in SOURCE_TASKS]
     scratch, warm = [], []
     for seed in bench.seeds:
         source = bench.train("source", seed, "bc.gin", f"DATA = {others!r}")
@@ -57,7 +58,7 @@ def warm_start(bench: Bench) -> None:
 
 
 def obstacle(bench: Bench) -> None:
-    common = f"DATA = {bench.collect(OBSTACLE, 200)!r}", "STEPS = 4000"
+    data = f"DATA = {bench.collect(OBSTACLE, 200)!r}"
     for name, config, bindings in (
         ("regression", "bc.gin", []),
         ("regression over chunks", "bc.gin", ["BehaviorCloningModel.chunk = 8"]),
@@ -65,5 +66,5 @@ def obstacle(bench: Bench) -> None:
         ("flow (target: 90)", "bc_flow.gin", []),
     ):
         folder = name.partition(" (")[0].replace(" ", "-")
-        runs = {seed: bench.train(folder, seed, config, *common, *bindings) for seed in bench.seeds}
+        runs = {seed: bench.train(folder, seed, config, data, *bindings) for seed in bench.seeds}
         report(name, [bench.success(run, OBSTACLE, seed) for seed, run in runs.items()])

@@ -67,8 +67,8 @@ class _GrowingStream(SampleStream):
                     next_look = started + (time.monotonic() - started) / _SHARE_SPENT_LOOKING
                 rows = rng.choice(known.rows, min(size, len(known)), replace=False)
                 window = {name: rows[name] for name in ("offset", "steps", "actions")}
-                window["path"] = [known.shards[number].path for number in rows["shard"]]
-                yield window, rng.permutation(rows["actions"].sum())
+                paths = [known.shards[number].path for number in rows["shard"]]
+                yield window | {"path": paths}, rng.permutation(rows["actions"].sum())
 
         numbers = tf.TensorSpec([None], tf.int64)
         window = dict.fromkeys(("offset", "steps", "actions"), numbers)
