@@ -99,10 +99,6 @@ class Reader:
             return {}
         return variable_names_in(self.read(OBJECT_GRAPH).item())
 
-    def fingerprint(self) -> str:
-        """Tells checkpoints apart by content: the index holds a checksum of every value."""
-        return hashlib.sha256(files.read_bytes(folder.files_of(self.prefix)[0])).hexdigest()
-
     def _refuse_pointers(self) -> None:
         for path in folder.files_of(self.prefix):
             with files.open_binary(path) as file:
@@ -133,6 +129,11 @@ class DamagedCheckpoint(CheckpointError):
             f"{prefix} is damaged: {reason}. Copy it again, or use another checkpoint."
         )
         self.reason = reason
+
+
+def fingerprint(prefix: str) -> str:
+    """Tells checkpoints apart by content: the index holds a checksum of every value."""
+    return hashlib.sha256(files.read_bytes(folder.files_of(prefix)[0])).hexdigest()
 
 
 def is_finite(value: np.ndarray) -> bool:

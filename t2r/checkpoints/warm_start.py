@@ -82,6 +82,11 @@ def default_init_from_checkpoint_fn(
     """
     if checkpoint is None:
         raise ConfigError("Set default_init_from_checkpoint_fn.checkpoint to the source's path.")
+    if tf.executing_eagerly():
+        raise ConfigError(
+            "default_init_from_checkpoint_fn was called before there is a graph. In gin, write "
+            "@default_init_from_checkpoint_fn without parentheses."
+        )
     reader = Reader(folder.resolve(checkpoint))
     weights, state = _variables()
     wanted = _choose(weights, state if load_optimizer_state else {}, filter_restorables_fn)

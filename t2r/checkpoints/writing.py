@@ -42,7 +42,7 @@ def write_tensors(prefix: str, values: Values) -> None:
 
 
 def _aligned(array: np.ndarray) -> np.ndarray:
-    """TensorFlow would make this copy itself, but with Python's lock held, which stalls training."""
+    """TensorFlow would make this copy itself, holding Python's lock and so stalling training."""
     if array.dtype.hasobject or not array.ctypes.data % _ALIGNMENT:
         return array
     buffer = np.empty(array.nbytes + _ALIGNMENT, np.uint8)

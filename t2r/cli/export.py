@@ -16,7 +16,9 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "model_dir", metavar="MODEL_DIR", help="a run directory, or one checkpoint in it"
     )
-    parser.add_argument("--format", choices=["savedmodel", "litert"], default="savedmodel")
+    parser.add_argument(
+        "--format", choices=["savedmodel", "litert"], help="default: as the run exported"
+    )
     parser.add_argument(
         "--output",
         metavar="DIR",
@@ -38,9 +40,11 @@ def run(arguments: argparse.Namespace) -> None:
         raise ConfigError("--float16 and --tolerance are for --format litert.")
     from t2r.checkpoints.reader import Reader
     from t2r.checkpoints.recovery import newest_intact
+    from t2r.config.state import bound_value
     from t2r.experiment import load_config, load_model
     from t2r.experiment.loading import configured_model
     from t2r.export import DefaultExportGenerator, LiteRTExportGenerator
+    from t2r.training import train_eval_model
 
     with newest_intact(files.normalize(arguments.model_dir)) as (prefix, private):
         model_dir, step = os.path.dirname(prefix), Reader(private).step
@@ -49,8 +53,12 @@ def run(arguments: argparse.Namespace) -> None:
             model = configured_model()
         else:
             model = load_model(model_dir, step, arguments.gin_bindings)
+        generator = bound_value(train_eval_model, "export_generator") or DefaultExportGenerator()
+        if arguments.format == "litert":
+            generator = LiteRTExportGenerator(**options)
+        elif arguments.format and isinstance(generator, LiteRTExportGenerator):
+            generator = DefaultExportGenerator()
         is_litert = arguments.format == "litert"
-        generator = LiteRTExportGenerator(**options) if is_litert else DefaultExportGenerator()
         output = arguments.output or os.path.join(
             model_dir, "export", "litert" if is_litert else "latest"
         )

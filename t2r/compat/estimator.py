@@ -1,9 +1,11 @@
 """Loads `tensorflow-estimator` 2.15, and puts it back at `tf.estimator` where that is gone."""
 
+import functools
 import importlib
 import os
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 from tensorflow.python.util import tf_export
@@ -85,3 +87,21 @@ def _load() -> Any:
 
 
 estimator = _load()
+
+
+def before_training(instance: Any, finish: Callable[[Any], Any]) -> None:
+    """Lets `finish` replace the spec that trains, after any strategy has merged its replicas'."""
+    train = instance._train_with_estimator_spec
+    instance._train_with_estimator_spec = lambda spec, *rest: train(finish(spec), *rest)
+
+
+@functools.cache
+def poll_for_the_chief_often() -> None:
+    """A worker that finds the variables not ready would otherwise sleep for 30 s."""
+    wait = tf1.train.SessionManager.wait_for_session
+
+    def wait_for_session(manager: Any, *args: Any, **kwargs: Any) -> Any:
+        manager._recovery_wait_secs = 0.5
+        return wait(manager, *args, **kwargs)
+
+    tf1.train.SessionManager.wait_for_session = wait_for_session

@@ -9,6 +9,8 @@ from tensorflow.python.ops import handle_data_util
 
 from t2r.compat import tf, tf1
 
+PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+
 # One names ops of the old graph. The other would turn control flow into ops that XLA lacks.
 _LOCAL_ATTRS = ("_class", "_lower_using_switch_merge")
 

@@ -62,8 +62,11 @@ def _watch_layer_calls() -> None:
 
 
 @contextlib.contextmanager
-def watch_layers() -> Iterator[list[Any]]:
-    """Yields a list that fills with the layers called inside. They are seeded by the graph."""
+def watch_layers(training: bool) -> Iterator[list[Any]]:
+    """Yields a list that fills with the layers called inside.
+
+    They are seeded by the graph, and `training` applies to those that are called without it.
+    """
     from tf_keras.src import backend
 
     seed = tf1.get_default_graph().seed
@@ -73,7 +76,8 @@ def watch_layers() -> Iterator[list[Any]]:
     layers: list[Any] = []
     token = _called.set(layers)
     try:
-        yield layers
+        with backend.deprecated_internal_learning_phase_scope(int(training)):
+            yield layers
     finally:
         _called.reset(token)
         backend._SEED_GENERATOR.generator = outer
@@ -95,6 +99,8 @@ def penalties_of(layer: Any) -> list[tf.Tensor]:
 def has_automatic_name(layer: Any) -> bool:
     from tf_keras.src.utils.generic_utils import to_snake_case
 
+    if type(layer).__name__.endswith("Cell"):  # It lives in the scope of its recurrent layer.
+        return False
     stem = to_snake_case(type(layer).__name__)
     return layer.name == stem or layer.name.removeprefix(f"{stem}_").isdigit()
 

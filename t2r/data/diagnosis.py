@@ -61,7 +61,7 @@ def _field_problem(field: Field, example: Any) -> str | None:
     if field.is_varlen:
         return None
     if field.spec.is_optional:
-        return "missing here, but in the first record. An optional field is in all or in none."
+        return "missing here, but in other records. An optional field is in all or in none."
     names = sorted([*context, *lists])
     return f"missing. The record has {names}.{did_you_mean(field.name, names)}"
 
@@ -90,6 +90,10 @@ def _value_problem(field: Field, feature: Any) -> str | None:
 
 
 def _image_problem(field: Field, data: bytes) -> str | None:
+    # The decoder would rescale the values. A PNG's bit depth is its byte 24.
+    is_deep = data.startswith(b"\x89PNG") and data[24:25] == b"\x10"
+    if is_deep != (field.spec.dtype == tf.uint16):
+        return f"expected {field.spec.dtype.name}, found a{' 16' if is_deep else 'n 8'}-bit image."
     try:
         with eagerly():
             shape = field.decode_image(data).shape

@@ -96,11 +96,17 @@ class AbstractInputGenerator(abc.ABC):
     def _preprocess(self, dataset: tf.data.Dataset, mode: str, params: Params) -> tf.data.Dataset:
         preprocessor, request = self._preprocessor, self._request(mode, params)
         assert preprocessor is not None
+        # Evaluation takes only the optional features that training had, as the export does.
+        taken = (params or {}).get("optional_features", self.optional_features_read)
+        left_out = [key for key in self.optional_features_read if key not in taken]
 
         @as_written
         def preprocess(step: tf.Tensor, batch: tuple[Any, Any]) -> tuple[Any, ...]:
             with seeded(derive_seed(request.seed, "preprocess", request.shard_index), step):
-                outputs = preprocessor.preprocess(*batch, mode)
+                features = flatten_spec_structure(batch[0])
+                for key in left_out:
+                    del features[key]
+                outputs = preprocessor.preprocess(features, batch[1], mode)
             return tuple(flatten_spec_structure(part).to_dict() for part in outputs)
 
         # Handing a batch to another thread costs more than doing nothing to it.

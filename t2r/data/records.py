@@ -108,19 +108,25 @@ class DefaultRecordInputGenerator(AbstractInputGenerator):
 
     def _stored_specs(self, tables: Tables) -> TensorSpecStruct:
         """The specs under 'features' and 'labels', named, less the optional ones not stored."""
-        names = {key: diagnosis.stored_names(table.files[0].path) for key, table in tables.items()}
+        names = functools.cache(
+            lambda key: {
+                name for file in tables[key].files for name in diagnosis.stored_names(file.path)
+            }
+        )
         stored = TensorSpecStruct(features={}, labels={})
         for part, specs in (("features", self._feature_spec), ("labels", self._label_spec)):
             for key, spec in specs.items():
                 source_key = sequence_of(key, specs) or key
                 source = specs[source_key]
-                present = names.get(source.dataset_key, ())
-                if not source.is_optional or (source.name or source_key) in present:
+                if not source.is_optional or (
+                    source.dataset_key in tables
+                    and (source.name or source_key) in names(source.dataset_key)
+                ):
                     stored[part][key] = ExtendedTensorSpec.from_spec(spec, name=spec.name or key)
                 elif key not in self._reported:
                     self._reported.add(key)
                     logger.info(
-                        "The optional '%s' is not in the first record; leaving it out.", key
+                        "The optional '%s' is in no file's first record; leaving it out.", key
                     )
         return stored
 

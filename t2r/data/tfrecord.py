@@ -7,7 +7,7 @@ import os
 import struct
 import zlib
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class RecordFile:
 def split_patterns(patterns: Patterns) -> list[str]:
     """A list of patterns, from a list or from one comma-separated string."""
     if not isinstance(patterns, str | os.PathLike):
+        if not isinstance(patterns, Iterable):
+            raise DataError(f"The file patterns are {patterns!r}; expected text or a list of it.")
         return [os.fspath(pattern) for pattern in patterns]
     text = os.fspath(patterns).removeprefix("tfrecord:")
     if files.exists(files.normalize(text)):

@@ -36,6 +36,8 @@ def check_model(model: AbstractT2RModel, batch_size: int = 2) -> Findings:
     with tf.Graph().as_default():
         graph = build_predict_graph(model, optional_features=())
         _require_trained(PREDICT, _saved(graph.saver), trained)
+    if reason := graph.why_not_portable():
+        raise ModelError(reason)
     manifest = graph.manifest
     metrics = ["loss", *spec.eval_metric_ops]
     return Findings(

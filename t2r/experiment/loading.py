@@ -50,6 +50,11 @@ def load_model(
             f"{model_dir} has no config-N.gin, so t2r did not train it, or it is no run directory. "
             "Check the path, or pass --gin_configs."
         )
+    if start and not start.model_is_from_gin:
+        raise ConfigError(
+            f"The model of {model_dir} was made in Python, so its config cannot rebuild it. Pass "
+            "--gin_configs, or call t2r.export.DefaultExportGenerator().export(model, ...)."
+        )
     last = max(names, key=lambda name: folder.step_of(name.removesuffix(".gin")))
     for path in start.module_paths if start else ():
         add_module_path(path)
@@ -76,6 +81,12 @@ def explaining_gin() -> Iterator[None]:
         yield
     except (RuntimeError, TypeError) as error:
         text = str(error)
+        if abstract := re.match(r"Can't instantiate abstract class .*", text):
+            raise ConfigError(f"{abstract[0]}. Define what is missing.") from error
+        if "In call to configurable 'create_default_exporters'" in text and "'t2r_model'" in text:
+            raise ConfigError(
+                "Write create_exporters_fn = @create_default_exporters without parentheses."
+            ) from error
         required = re.search(r"Required bindings for `(.+)` not provided in config: (\[.*\])", text)
         unset = re.search(
             r"missing \d+ required.*\n +No values supplied by Gin or caller for arguments: (\[.+\])"

@@ -10,7 +10,7 @@ from typing import Any
 
 import gin
 
-from t2r.checkpoints.reader import Reader
+from t2r.checkpoints.reader import fingerprint
 from t2r.checkpoints.retention import require_metric
 from t2r.errors import ConfigError
 from t2r.export import versions
@@ -63,7 +63,7 @@ class LatestExporter:
         return path
 
     def _wants(self, checkpoint: str, metrics: dict[str, float], newest: Manifest | None) -> bool:
-        return newest is None or newest.checkpoint != Reader(checkpoint).fingerprint()
+        return newest is None or newest.checkpoint != fingerprint(checkpoint)
 
 
 class BestExporter(LatestExporter):

@@ -9,7 +9,7 @@ import gin
 
 from t2r import files
 from t2r.checkpoints import folder
-from t2r.checkpoints.reader import Reader
+from t2r.checkpoints.reader import Reader, fingerprint
 from t2r.export import litert, versions
 from t2r.export.saved_model import SavedModelWriter
 from t2r.manifest.export import LITERT_FILE, write_manifest
@@ -41,9 +41,10 @@ class DefaultExportGenerator:
         optional = optional_features_behind(
             model_dir or os.path.dirname(reader.prefix), reader.step
         )
-        if self._built is None or self._built[0] != (t2r_model, optional):
+        recipe = t2r_model, model_dir, optional, gin.config_str()
+        if self._built is None or self._built[0] != recipe:
             self._built = (
-                (t2r_model, optional),
+                recipe,
                 SavedModelWriter(t2r_model, optional, self._with_records),
             )
         writer = self._built[1]
@@ -51,7 +52,7 @@ class DefaultExportGenerator:
         manifest = dataclasses.replace(
             writer.graph.manifest,
             global_step=reader.step,
-            checkpoint=reader.fingerprint(),
+            checkpoint=fingerprint(reader.prefix),
             metrics=dict(metrics or {}),
         )
 

@@ -34,6 +34,8 @@ class SavedModelWriter:
         with tf.Graph().as_default():
             make_inputs = self._parsed_or_fed if with_records else make_placeholders
             self.graph = build_predict_graph(model, optional_features, make_inputs)
+            if reason := self.graph.why_not_portable():
+                logger.warning("%s", reason)
             self._signatures = self._build_signatures()
             self._weights = tf1.trainable_variables()
             self._session = tf1.Session(config=tf1.ConfigProto(allow_soft_placement=True))

@@ -16,6 +16,7 @@ class Start:
     time: float
     module_paths: list[str]  # Where the modules that the config imports were found.
     optional_features: list[str]  # Those that the training data had; an export takes the same.
+    model_is_from_gin: bool = True  # If not, the config says nothing true about it.
 
     @property
     def config_file(self) -> str:
@@ -35,5 +36,9 @@ def add_start(model_dir: str, start: Start) -> None:
 
 
 def start_behind(model_dir: str, step: int) -> Start | None:
-    """The latest start at or before `step`: the one that a checkpoint of that step belongs to."""
-    return next((start for start in reversed(read_starts(model_dir)) if start.step <= step), None)
+    """The start that trained up to `step`; failing that, the one that began at it."""
+    starts = read_starts(model_dir)
+    candidates = [each for each in starts if each.step < step] or [
+        each for each in starts if each.step == step
+    ]
+    return candidates[-1] if candidates else None

@@ -164,9 +164,12 @@ class AbstractT2RModel(abc.ABC):
 
     def create_optimizer(self, params: Params = None) -> Any:
         create = self._create_optimizer_fn
-        if "use_summaries" in inspect.signature(create).parameters:
-            return call_with_defaults(create, use_summaries=self.use_summaries(params))
-        return create()
+        parameter = inspect.signature(create).parameters.get("use_summaries")
+        wanted = self.use_summaries(params)
+        # Left alone where its default is right, since a binding in another scope may apply.
+        if parameter is None or parameter.default is wanted:
+            return create()
+        return call_with_defaults(create, use_summaries=wanted)
 
     def create_train_op(
         self,

@@ -7,16 +7,28 @@ from typing import Any
 
 from t2r.compat import keras, tf1
 from t2r.compat.graphs import ancestors, as_op
+from t2r.errors import ModelError
 from t2r.log import logger
 
 _KEYS = tf1.GraphKeys
 
 
 @contextlib.contextmanager
-def keras_in_collections(inputs: Iterable[Any]) -> Iterator[None]:
+def keras_in_collections(inputs: Iterable[Any], training: bool) -> Iterator[None]:
     """Adds the updates and regularisers of `tf_keras` layers to the graph's collections."""
-    with keras.watch_layers() as layers:
-        yield
+    try:
+        with keras.watch_layers(training) as layers:
+            yield
+    except ValueError as error:
+        if "must be from the same graph" not in str(error):
+            raise
+        raise ModelError(
+            "The model uses a layer or a tensor from an earlier graph. Each mode has its own, so "
+            "create layers in inference_network_fn, and not in __init__."
+        ) from error
+    frozen = {weight.ref() for layer in layers if not layer.trainable for weight in layer.weights}
+    trainable = tf1.get_collection_ref(_KEYS.TRAINABLE_VARIABLES)
+    trainable[:] = [variable for variable in trainable if variable.ref() not in frozen]
     fed = {as_op(tensor) for tensor in inputs if hasattr(tensor, "op")}
 
     def add(collection: str, elements: Iterable[Any]) -> None:
@@ -55,6 +67,17 @@ def all_update_ops(returned: Iterable[Any]) -> list[Any]:
     """Those that the network returned and those in the collection, each once."""
     collected = _of_this_graph(tf1.get_collection(_KEYS.UPDATE_OPS))
     return list({as_op(each): each for each in [*returned, *collected]}.values())
+
+
+def drop_unreachable_summaries() -> None:
+    """One made inside `tf.cond`, `tf.map_fn` or a loop cannot be fetched, and fails all others."""
+    summaries = tf1.get_collection_ref(_KEYS.SUMMARIES)
+    reachable = _of_this_graph(summaries)
+    if count := len(summaries) - len(reachable):
+        _warn_once(
+            f"{count} summaries are made inside tf.cond or a loop, and cannot be written. Return their values, and summarise those."
+        )
+        summaries[:] = reachable
 
 
 def warn_of_ignored_regularizers(loss: Any) -> None:

@@ -1,15 +1,18 @@
 """The steps of `model_fn`: check the inputs, run the network, then one function for each mode."""
 
 import dataclasses
+import os
 from typing import TYPE_CHECKING, Any
 
+from t2r import files
 from t2r.checkpoints import names, warm_start
 from t2r.checkpoints.folder import run_checkpoints
 from t2r.checkpoints.saver import CheckedSaver, gin_configurable_saver, registered_saver
 from t2r.compat import EVAL, PREDICT, TRAIN, tf, tf1
 from t2r.compat.estimator import estimator
-from t2r.config.state import call_with_defaults
+from t2r.config.state import bound_value, call_with_defaults
 from t2r.errors import ModelError
+from t2r.log import logger
 from t2r.models import collecting, hooks, returns
 from t2r.models.device import DEVICE_PARAM, Host
 from t2r.models.train_op import with_moving_averages
@@ -129,7 +132,8 @@ def eval_spec(call: Call, network: Network) -> Any:
 
 
 def _collecting_keras(call: Call) -> Any:
-    return collecting.keras_in_collections([*call.features.values(), *(call.labels or {}).values()])
+    inputs = [*call.features.values(), *(call.labels or {}).values()]
+    return collecting.keras_in_collections(inputs, training=call.mode == TRAIN)
 
 
 def _loss(call: Call, network: Network) -> tuple[tf.Tensor, Any]:
@@ -145,6 +149,7 @@ def _add_summaries(call: Call, network: Network, loss: tf.Tensor, train_outputs:
         call.model.add_summaries(
             call.features, call.labels, network.outputs, loss, train_outputs, *call.context
         )
+    collecting.drop_unreachable_summaries()
 
 
 def _train_op(
@@ -177,7 +182,17 @@ def _record_training_state(weights: set[Any]) -> None:
 
 def _warm_start(call: Call) -> list[Any]:
     model_dir = getattr(call.config, "model_dir", None)
+    if not getattr(call.config, "is_chief", True):  # The chief alone initialises variables.
+        return []
     if model_dir and run_checkpoints(model_dir):
+        source = bound_value(warm_start.default_init_from_checkpoint_fn, "checkpoint")
+        if source and not files.exists(os.path.join(model_dir, "warm_start.json")):
+            logger.warning(
+                "%s has checkpoints already, so the warm start from %s does not apply. "
+                "Use a new --model_dir for it.",
+                model_dir,
+                source,
+            )
         return []
     call.model.maybe_init_from_checkpoint()
     report = warm_start.report()

@@ -19,7 +19,7 @@ def _rate(learning_rate: LearningRate, use_summaries: bool) -> Any:
     rate = learning_rate() if callable(learning_rate) else learning_rate
     if not tf.is_tensor(rate) and not (isinstance(rate, int | float) and rate >= 0):
         raise ConfigError(f"learning_rate is {rate!r}; expected a number from 0 up, or a schedule.")
-    if use_summaries:
+    if use_summaries and not tf.executing_eagerly():
         tf1.summary.scalar("learning_rate", rate)
     return rate
 
@@ -34,7 +34,7 @@ def create_adam_optimizer(
     beta1: float = 0.9,
     beta2: float = 0.999,
     epsilon: float = 1e-8,
-    use_summaries: bool = False,
+    use_summaries: bool = True,
 ) -> tf1.train.Optimizer:
     """Adam, which a model uses unless it is given another optimizer."""
     return tf1.train.AdamOptimizer(_rate(learning_rate, use_summaries), beta1, beta2, epsilon)
@@ -42,7 +42,7 @@ def create_adam_optimizer(
 
 @_configurable
 def create_gradient_descent_optimizer(
-    learning_rate: LearningRate = 1e-2, use_summaries: bool = False
+    learning_rate: LearningRate = 1e-2, use_summaries: bool = True
 ) -> tf1.train.Optimizer:
     """Plain stochastic gradient descent."""
     return tf1.train.GradientDescentOptimizer(_rate(learning_rate, use_summaries))
@@ -53,7 +53,7 @@ def create_momentum_optimizer(
     learning_rate: LearningRate = 1e-2,
     momentum: float = 0.9,
     use_nesterov: bool = False,
-    use_summaries: bool = False,
+    use_summaries: bool = True,
 ) -> tf1.train.Optimizer:
     """Gradient descent with momentum."""
     rate = _rate(learning_rate, use_summaries)

@@ -53,7 +53,7 @@ def metrics(model: Any, value: Any) -> dict[str, Any]:
     if value is not None and not isinstance(value, Mapping):
         raise _unexpected(model, "model_eval_fn", value, "a dict of tf.compat.v1.metrics by name")
     for name, metric in (value or {}).items():
-        if name in ("loss", "global_step", "step", "wall_time"):
+        if name in ("loss", "global_step", "step", "wall_time", "checkpoint_id"):
             raise ModelError(
                 f"model_eval_fn returned a metric '{name}', a reserved name. Rename it."
             )

@@ -5,9 +5,9 @@ from typing import Any
 
 import gin
 
-from t2r.checkpoints.names import VariableFilter, select
+from t2r.checkpoints.names import AVERAGE, VariableFilter, select
 from t2r.compat import tf, tf1
-from t2r.errors import ModelError
+from t2r.errors import ConfigError, ModelError
 
 Gradients = list[tuple[Any, tf.Variable]]
 
@@ -41,6 +41,8 @@ def create_train_op(
         summarize_gradients: Whether to write each gradient's histogram and norm, before clipping.
         increment_step: Off for all but one of several train ops.
     """
+    if min(clip_gradient_norm or 0, clip_global_norm or 0) < 0:
+        raise ConfigError("A norm to clip gradients to cannot be negative. Use 0 for no limit.")
     candidates = tf1.trainable_variables() if variables_to_train is None else variables_to_train
     variables = select(candidates, filter_trainables_fn, "filter_trainables_fn")
     frozen = {v.ref() for v in select(candidates, frozen_variables or (), "frozen_variables")}
@@ -86,6 +88,11 @@ def _summarize(pairs: Gradients) -> None:
 def with_moving_averages(train_op: Any, decay: float) -> tuple[tf.Operation, tf.Operation]:
     """Returns the step followed by averaging, and an op that sets the averages to the weights."""
     variables = [variable for variable in tf1.trainable_variables() if variable.dtype.is_floating]
+    if taken := [v.name for v in tf1.global_variables() if v.name.endswith(f"{AVERAGE}:0")]:
+        raise ModelError(
+            f"The model has its own '{taken[0]}', a name that use_avg_model_params needs. Give "
+            "its ExponentialMovingAverage another name=."
+        )
     # With the step, early decay is (1 + step) / (10 + step), so the random start soon fades.
     averages = tf.train.ExponentialMovingAverage(decay, tf1.train.get_or_create_global_step())
     with tf.control_dependencies([train_op]):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any, Protocol
 
 from t2r.compat import PREDICT, tf, tf1
-from t2r.compat.graphs import ancestors
+from t2r.compat.graphs import PYTHON_OPS, ancestors
 from t2r.manifest.export import Manifest
 from t2r.manifest.run import start_behind
 from t2r.manifest.spec import Specs, StoredSpec
@@ -31,6 +31,15 @@ class PredictGraph:
     saver: Any
     init_op: tf.Operation
     manifest: Manifest
+    python_ops: list[str]
+
+    def why_not_portable(self) -> str | None:
+        if not self.python_ops:
+            return None
+        return (
+            f"The PREDICT graph calls Python in {self.python_ops}, so its export runs in no other "
+            "process. Use TensorFlow ops there."
+        )
 
 
 def optional_features_behind(model_dir: str, step: int | None) -> list[str]:
@@ -59,6 +68,7 @@ def build_predict_graph(
         spec = model.model_fn(features, None, PREDICT, config, {})
     outputs = getattr(spec.export_outputs["serving_default"], "outputs", spec.predictions)
     used = set(ancestors(spec.predictions.values())) | set(ancestors(outputs.values()))
+    python_ops = [op.name for op in used if op.type in PYTHON_OPS]
     manifest = Manifest(
         feature_spec=_stored(specs),
         label_spec=_stored(as_specs(preprocessor.get_in_label_specification(PREDICT))),
@@ -76,6 +86,7 @@ def build_predict_graph(
         saver=spec.scaffold.saver,
         init_op=spec.scaffold.local_init_op or tf1.train.Scaffold.default_local_init_op(),
         manifest=manifest,
+        python_ops=sorted(python_ops),
     )
 
 

@@ -9,9 +9,12 @@ import numpy as np
 from t2r import files
 from t2r.checkpoints.difference import largest_changes
 from t2r.checkpoints.reader import Reader
+from t2r.compat import tf
 from t2r.data import DefaultRandomInputGenerator
+from t2r.export import LatestExporter
 from t2r.models import AbstractT2RModel
 from t2r.serving import CheckpointPredictor, ExportedSavedModelPredictor
+from t2r.serving.graph import build_predict_graph
 from t2r.specs import make_random_numpy
 from t2r.specs.transform import required
 from t2r.training import train_eval_model
@@ -38,12 +41,21 @@ def assert_model_conforms(
         _expect(bool(changed), "Training changed no variable.")
         _expect(np.isfinite(second.metrics["loss"]), "The evaluation loss is not finite.")
         _check_predictions(t2r_model, folder, second.exports["latest"])
+    with tf.Graph().as_default():
+        reason = build_predict_graph(t2r_model, optional_features=()).why_not_portable()
+    _expect(reason is None, str(reason))
 
 
 def _train(model: AbstractT2RModel, folder: str, steps: int, batch_size: int) -> Any:
     generator = DefaultRandomInputGenerator(batch_size=batch_size)
     unbound = train_eval_model.__wrapped__
-    return unbound(model, generator, generator, steps, folder, eval_steps=2)
+    return unbound(
+        model, generator, generator, steps, folder, eval_steps=2, create_exporters_fn=_latest_only
+    )
+
+
+def _latest_only(model: AbstractT2RModel, generator: Any) -> list[LatestExporter]:
+    return [LatestExporter(model, generator)]
 
 
 def _check_predictions(model: AbstractT2RModel, folder: str, export: str) -> None:

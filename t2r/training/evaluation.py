@@ -10,6 +10,7 @@ from t2r.checkpoints.reader import Reader
 from t2r.compat import EVAL, tf, tf1
 from t2r.data import AbstractInputGenerator
 from t2r.errors import ConfigError, DataError
+from t2r.manifest.run import read_starts
 from t2r.models import AbstractT2RModel
 from t2r.models.hooks import eval_dir
 from t2r.training.run import Run, explaining_input_errors
@@ -101,11 +102,13 @@ class DataEvaluation(Evaluation):
 
     def _params(self) -> dict[str, Any]:
         # The same seed each time, so that checkpoints are compared on the same data.
-        params = {
+        params: dict[str, Any] = {
             "batch_size": self.generator.batch_size,
             "seed": self.run.config.tf_random_seed or 0,
             "eval_steps": self.steps,
         }
+        for start in read_starts(self.run.model_dir)[-1:]:
+            params["optional_features"] = start.optional_features
         return params | ({"eval_name": self.name} if self.name else {})
 
     def _input_fn(self, params: dict[str, Any]) -> tf.data.Dataset:

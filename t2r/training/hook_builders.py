@@ -48,6 +48,8 @@ class AsyncExportHookBuilder(HookBuilder):
 
 
 class _AsyncExport(tf1.train.CheckpointSaverListener):
+    reads_session = False
+
     def __init__(self, exporter: LatestExporter, estimator: Any, export_dir: str) -> None:
         self._exporter, self._estimator, self._export_dir = exporter, estimator, export_dir
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "t2r-export")
@@ -61,10 +63,12 @@ class _AsyncExport(tf1.train.CheckpointSaverListener):
             hold = contextlib.ExitStack()
             newest = folder.run_checkpoints(self._estimator.model_dir)[-1]
             private = hold.enter_context(writing.held(newest.prefix))
-            self._exports.append(self._thread.submit(self._export, hold, private))
+            self._exports.append(
+                self._thread.submit(self._export, hold, private, gin.current_scope())
+            )
 
-    def _export(self, hold: contextlib.ExitStack, prefix: Any) -> None:
-        with hold:
+    def _export(self, hold: contextlib.ExitStack, prefix: Any, scope: list[str]) -> None:
+        with hold, gin.config_scope(scope):  # Each thread has its own.
             self._exporter.export(self._estimator, self._export_dir, prefix, None, False)
 
     def end(self, session: Any, global_step_value: int) -> None:

@@ -6,6 +6,7 @@ are split into calls. The loop hands out the tensors that the model summarises, 
 summary ops read them outside.
 """
 
+import concurrent.futures
 import time
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 from t2r.compat import tf, tf1
 from t2r.compat.graphs import as_op, copy_ops
 from t2r.log import logger
+from t2r.training.signals import Interrupts
 from t2r.training.speed import TrainingSpeed
 from t2r.training.step_graph import CannotLoop, StepGraph
 
@@ -44,8 +46,14 @@ class StepByStep:
 
 class InGraphLoop(StepByStep):
     def __init__(
-        self, step: StepByStep, dataset: Any, inputs: list[tf.Tensor], speed: TrainingSpeed
+        self,
+        step: StepByStep,
+        dataset: Any,
+        inputs: list[tf.Tensor],
+        speed: TrainingSpeed,
+        interrupts: Interrupts,
     ) -> None:
+        self._interrupts = interrupts
         if not isinstance(dataset, tf.data.Dataset) or not inputs:
             raise CannotLoop("the input is no tf.data.Dataset")
         if not all(isinstance(t, tf.Tensor) and t.shape.is_fully_defined() for t in inputs):
@@ -55,9 +63,7 @@ class InGraphLoop(StepByStep):
         batch_bytes = sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in inputs)
         self._length = int(np.clip(_BLOCK_BYTES // max(batch_bytes, 1), 1, speed.steps_per_call))
         with tf.device("/cpu:0"):
-            self._blocks = tf1.data.make_initializable_iterator(
-                dataset.batch(self._length).prefetch(1)
-            )
+            self._blocks = tf1.data.make_initializable_iterator(dataset.batch(self._length))
             self._next_block = tf.nest.flatten(self._blocks.get_next())
         self._block = [tf1.placeholder(t.dtype, [None, *t.shape]) for t in inputs]
         self._range = tf1.placeholder(tf.int32, [2])
@@ -96,7 +102,8 @@ class InGraphLoop(StepByStep):
 
     def start(self, session: Any) -> None:
         session.run(self._blocks.initializer)
-        self._read_block = session.make_callable(self._next_block)
+        self._reader = concurrent.futures.ThreadPoolExecutor(1, "t2r-input")
+        self._coming = self._reader.submit(session.run, self._next_block)
         self._values: list[np.ndarray] = [np.empty(0)]
         self._position, self._pace = 0, 1
         if self._xla:
@@ -111,7 +118,14 @@ class InGraphLoop(StepByStep):
 
     def plan(self, session: Any, limit: int) -> tuple[int, dict[tf.Tensor, Any]]:
         if self._position == len(self._values[0]):
-            self._values, self._position = self._read_block(), 0
+            # A slow input takes long to fill a block, and a signal must not wait for that.
+            while not concurrent.futures.wait([self._coming], 0.1).done:
+                if self._interrupts.pending:
+                    raise tf.errors.OutOfRangeError(
+                        None, None, "Ends training as the input's end does."
+                    )
+            self._values, self._position = self._coming.result(), 0
+            self._coming = self._reader.submit(session.run, self._next_block)
         first = self._position
         self._count = min(limit, self._pace, len(self._values[0]) - first)
         self._position += self._count

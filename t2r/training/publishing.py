@@ -1,15 +1,15 @@
 """What happens to a checkpoint once it is saved: evaluation, then export."""
 
 import dataclasses
-import math
 import os
 import time
 from collections.abc import Sequence
 from typing import Any
 
+from t2r import files
 from t2r.checkpoints import folder, writing
 from t2r.checkpoints.folder import Checkpoint
-from t2r.checkpoints.reader import DamagedCheckpoint, Reader
+from t2r.checkpoints.reader import DamagedCheckpoint, Reader, fingerprint
 from t2r.export import LatestExporter
 from t2r.log import logger
 from t2r.manifest.metrics import MetricsWriter, read_metrics
@@ -18,6 +18,9 @@ from t2r.training.evaluation import Evaluation, Interrupted
 from t2r.training.run import Run
 
 _POLL_SECONDS = 0.25
+_ID = "checkpoint_id"
+
+Metrics = dict[str, float]
 
 
 class Publisher:
@@ -41,6 +44,7 @@ class Publisher:
         is_due = self.evaluations and time.monotonic() >= self._next_time
         if self._run.interrupts.pending or not (is_final or is_due):
             return
+        number = _id_of(prefix or checkpoint.prefix)
         try:
             results = [evaluate(prefix or checkpoint.prefix) for evaluate in self.evaluations]
         except Interrupted:
@@ -51,39 +55,37 @@ class Publisher:
                 "step %d, %s: %s", checkpoint.step, os.path.basename(evaluation.folder), shown
             )
         self._export(
-            self.exporters,
             checkpoint.step,
             prefix or checkpoint.prefix,
             self._merge(results),
             is_final,
         )
         for evaluation, metrics in zip(self.evaluations, results, strict=True):
-            MetricsWriter(evaluation.folder).write(checkpoint.step, metrics)
+            MetricsWriter(evaluation.folder).write(checkpoint.step, metrics | {_ID: number})
         self._done.add(checkpoint)
         self._next_time = time.monotonic() + self._throttle_secs
 
     def catch_up(self, checkpoint: Checkpoint, is_final: bool) -> None:
         """Does what an interruption left undone for a checkpoint, and nothing twice."""
-        if checkpoint in self._done:
-            return
-        metrics = self.with_metrics([checkpoint])[0].metrics
-        if self.evaluations and metrics is None:
+        (rows,) = self._rows([checkpoint])
+        if self.evaluations and None in rows:
             self.publish(checkpoint, is_final)
         elif is_final and not self._run.interrupts.pending:
-            own = [each for each in self.exporters if isinstance(each, LatestExporter)]
-            self._export(own, checkpoint.step, checkpoint.prefix, metrics, is_final)
+            self._export(checkpoint.step, checkpoint.prefix, self._merge(rows), is_final)
 
     def follow(self) -> None:
         """Beside a trainer: publishes each checkpoint as it appears, and ends after the last."""
         logger.info("Evaluating the checkpoints of %s as they appear.", self._run.model_dir)
         while not self._run.interrupts.pending:
-            checkpoints = self.with_metrics(folder.run_checkpoints(self._run.model_dir))
-            # An older one would put `export/latest` back in time.
+            checkpoints = folder.run_checkpoints(self._run.model_dir)
             done = [
-                each.step for each in checkpoints if each.metrics is not None or each in self._done
+                each.step
+                for each, rows in zip(checkpoints, self._rows(checkpoints), strict=True)
+                if None not in rows or each in self._done
             ]
             if done and self._run.is_last(done[-1]):
                 return
+            # An older one would put `export/latest` back in time.
             waiting = [each for each in checkpoints if each.step > max(done, default=0)]
             if waiting:
                 self._publish_held(waiting[-1 if self._throttle_secs else 0])
@@ -92,19 +94,25 @@ class Publisher:
 
     def with_metrics(self, checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
         """Adds their metrics to the checkpoints that have been evaluated."""
+        pairs = zip(checkpoints, self._rows(checkpoints), strict=True)
+        return [dataclasses.replace(each, metrics=self._merge(rows)) for each, rows in pairs]
+
+    def _rows(self, checkpoints: Sequence[Checkpoint]) -> list[list[Metrics | None]]:
+        """For each checkpoint, what each evaluation recorded for it."""
+        # A trainer without evaluation reads what a separate evaluator writes.
         folders = [each.folder for each in self.evaluations] or [
             eval_dir(self._run.model_dir, None)
         ]
-        tables = [{row.get("step"): row for row in read_metrics(each)} for each in folders]
-
-        def metrics_of(checkpoint: Checkpoint) -> dict[str, float] | None:
-            rows = [dict(table.get(checkpoint.step, {})) for table in tables]
-            # After a roll-back, an older row with this step belongs to other weights.
-            if any(row.pop("wall_time", -math.inf) < checkpoint.time for row in rows):
-                return None
-            return self._merge([{k: v for k, v in row.items() if k != "step"} for row in rows])
-
-        return [dataclasses.replace(each, metrics=metrics_of(each)) for each in checkpoints]
+        tables = [
+            {
+                int(row[_ID]): {k: v for k, v in row.items() if k not in (_ID, "step", "wall_time")}
+                for row in read_metrics(path)
+                if _ID in row
+            }
+            for path in folders
+        ]
+        ids = [_id_of(each.prefix) for each in checkpoints]
+        return [[table.get(number) for table in tables] for number in ids]
 
     def _publish_held(self, checkpoint: Checkpoint) -> None:
         with writing.held(checkpoint.prefix) as private:
@@ -123,21 +131,35 @@ class Publisher:
                 return
             self.publish(checkpoint, self._run.is_last(checkpoint.step), private)
 
-    def _merge(self, results: Sequence[dict[str, float]]) -> dict[str, float] | None:
+    def _merge(self, results: Sequence[Metrics | None]) -> Metrics | None:
         """Each metric by its name, from the first evaluation that has it; and as NAME/METRIC."""
         if len(results) < 2:
             return results[0] if results else None
-        merged: dict[str, float] = {}
+        merged: Metrics = {}
         for evaluation, metrics in zip(self.evaluations, results, strict=True):
-            merged = metrics | merged
-            if evaluation.name:
+            merged = (metrics or {}) | merged
+            if evaluation.name and metrics:
                 merged |= {f"{evaluation.name}/{name}": value for name, value in metrics.items()}
-        return merged
+        return merged or None
 
-    def _export(
-        self, exporters: Sequence[Any], step: int, prefix: str, metrics: Any, is_final: bool
-    ) -> None:
+    def _export(self, step: int, prefix: str, metrics: Metrics | None, is_final: bool) -> None:
         result = metrics and {**metrics, "global_step": step}
-        for exporter in exporters:
-            path = os.path.join(self._run.model_dir, "export", exporter.name)
+        root, stamp = os.path.join(self._run.model_dir, "export"), str(_id_of(prefix)).encode()
+        for exporter in self.exporters:
+            # t2r's own exporters know what they have done. For others, a mark says so.
+            mark = os.path.join(root, f".{exporter.name}.final")
+            needs_mark = is_final and not isinstance(exporter, LatestExporter)
+            if needs_mark and files.exists(mark) and files.read_bytes(mark) == stamp:
+                continue
+            path = os.path.join(root, exporter.name)
             exporter.export(self._run.estimator(), path, prefix, result, is_final)
+            if needs_mark:
+                files.write_atomically(mark, stamp)
+
+
+def _id_of(prefix: str) -> int:
+    """A number that a CSV holds exactly. After a roll-back, one step has had two weights."""
+    try:
+        return int(fingerprint(prefix)[:12], 16)
+    except (OSError, IndexError):  # Pruned just now.
+        return -1

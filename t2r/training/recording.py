@@ -8,7 +8,7 @@ import gin
 
 from t2r import files
 from t2r.compat import tf1
-from t2r.config.state import bound_value, module_paths
+from t2r.config.state import bound_value, module_paths, settings_of
 from t2r.manifest.metrics import MetricsWriter
 from t2r.manifest.run import Start, add_start
 from t2r.models import registered
@@ -23,7 +23,13 @@ class StartRecordHook(tf1.train.SessionRunHook):
         self._folder, self._steps, self._optional_features = run.model_dir, steps, optional_features
 
     def after_create_session(self, session: Any, coord: Any) -> None:
-        start = Start(self._steps.step, time.time(), module_paths(), self._optional_features)
+        # The operative config leaves out what the caller passed.
+        from_gin = any(
+            name.endswith(".t2r_model") for name in settings_of(gin.operative_config_str())
+        )
+        start = Start(
+            self._steps.step, time.time(), module_paths(), self._optional_features, from_gin
+        )
         files.write_keeping_old(os.path.join(self._folder, start.config_file), gin.config_str())
         add_start(self._folder, start)
         if bound_value(registered.RunConfig, "checkpoint_save_graph_def"):
@@ -47,7 +53,10 @@ class SummaryHook(tf1.train.SessionRunHook):
 
     def before_run(self, run_context: Any) -> Any:
         period, step = self._run.config.save_summary_steps, self._steps.next_step
-        self._is_due = self._steps.passes(period, step) or (period and self._run.is_last(step))
+        # Against the last one written, since in a cluster another worker may take that very step.
+        self._is_due = period and (
+            step // period > self._since[0] // period or self._run.is_last(step)
+        )
         summary = self._steps.driver.summary
         return tf1.train.SessionRunArgs(summary) if self._is_due and summary is not None else None
 

@@ -23,6 +23,10 @@ class Run:
     def model_dir(self) -> str:
         return self.config.model_dir
 
+    @property
+    def in_cluster(self) -> bool:
+        return bool(self.config.num_ps_replicas)
+
     def is_last(self, step: int) -> bool:
         return self.max_steps is not None and step >= self.max_steps
 

@@ -18,6 +18,7 @@ from t2r.checkpoints.retention import KeepRule, to_remove
 from t2r.checkpoints.saver import saved_tensors
 from t2r.compat import tf1
 from t2r.compat.variables import pads_step_number
+from t2r.log import logger
 from t2r.manifest.run import read_starts
 from t2r.training.publishing import Publisher
 from t2r.training.run import Run
@@ -31,6 +32,11 @@ class Saving:
     rules: Sequence[KeepRule]  # Besides those of the Saver.
     in_background: bool
     publisher: Publisher
+
+
+def _reads_session_after_save(listener: Any) -> bool:
+    listens = type(listener).after_save is not tf1.train.CheckpointSaverListener.after_save
+    return listens and getattr(listener, "reads_session", True)
 
 
 def _yield_to_training() -> None:
@@ -49,6 +55,7 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
         super().__init__(run.model_dir, save_steps=1)
         self._run, self._steps, self._saving = run, steps, saving
         self._saved_step = saved_step
+        self.is_ending = False
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "t2r-save", _yield_to_training)
         self._pending: concurrent.futures.Future[Checkpoint] | None = None
 
@@ -56,6 +63,10 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
         """Called while the graph is built."""
         self._saver = saver
         self._listeners.extend(listeners)
+        self._in_background = self._saving.in_background
+        if self._in_background and any(map(_reads_session_after_save, listeners)):
+            logger.info("Training waits for each save, so that listeners see the saved weights.")
+            self._in_background = False
 
     def begin(self) -> None:
         for listener in self._listeners:
@@ -92,12 +103,13 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
             wants_stop = self._finish(session)
         if is_due:
             self._save(session, step)
-            if not self._saving.in_background or self._run.is_last(step):
+            if not self._in_background or self._run.is_last(step):
                 wants_stop |= self._finish(session, is_final=self._run.is_last(step))
         if wants_stop:
             run_context.request_stop()
 
     def end(self, session: Any) -> None:
+        self.is_ending = True
         if self._saved_step != self._steps.step:
             self._finish(session)
             self._save(session, self._steps.step)
@@ -106,6 +118,7 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
         for listener in self._listeners:
             if not isinstance(listener, tf1.train.SessionRunHook):
                 listener.end(session, self._steps.step)
+        self.is_ending = False
 
     def close(self) -> None:
         """Lets a save that is under way finish, however training ended."""
@@ -117,6 +130,11 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
         for listener in self._listeners:
             listener.before_save(session, step)
         snapshot = session.run([each.tensor for each in self._tensors])
+        # In a cluster the other workers have gone on, and the name and the content must agree.
+        snapshot = [
+            step if each.name == "global_step" else value
+            for each, value in zip(self._tensors, snapshot, strict=True)
+        ]
         self._pending = self._thread.submit(self._write, step, snapshot)
         self._saved_step, self._last_save = step, time.monotonic()
 

@@ -1,13 +1,17 @@
 """The switches of the techniques that make training fast."""
 
+import ctypes
 import dataclasses
 import os
+import platform
 from typing import Any
 
 import gin
 
 from t2r.compat import tf1
 from t2r.errors import ConfigError
+
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # From glibc's malloc.h.
 
 
 @gin.configurable(module="t2r.training")
@@ -21,6 +25,8 @@ class TrainingSpeed:
         xla: Whether to compile that loop. None decides from the ops in the graph.
         one_op_at_a_time: Whether ops run in turn on the training thread, each still using every
             core. None does that on up to 4 cores, where ops that run side by side only collide.
+        keep_freed_memory: Whether glibc keeps up to 256 MB of freed memory for the next step,
+            which would otherwise fault each large tensor's pages in anew. It lasts for the process.
         background_saving: Whether training goes on while a checkpoint is written.
     """
 
@@ -28,6 +34,7 @@ class TrainingSpeed:
     steps_per_call: int = 100
     xla: bool | None = None
     one_op_at_a_time: bool | None = None
+    keep_freed_memory: bool = True
     background_saving: bool = True
 
     def __post_init__(self) -> None:
@@ -35,6 +42,13 @@ class TrainingSpeed:
             raise ConfigError(
                 f"TrainingSpeed.steps_per_call is {self.steps_per_call}; use 1 or more."
             )
+
+    def tune_allocator(self) -> None:
+        if self.keep_freed_memory and platform.libc_ver()[0] == "glibc":
+            mallopt = ctypes.CDLL(None).mallopt
+            mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that it allows.
+            mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+            mallopt(_M_TOP_PAD, 64 << 20)
 
     def session_config(self, given: Any) -> Any:
         """`given` with the threading applied, unless it sets its own."""

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from t2r.compat import tf
-from t2r.compat.graphs import ancestors
+from t2r.compat.graphs import PYTHON_OPS, ancestors
 
-_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _V1_CONTROL_FLOW = {"Enter", "Merge", "Switch"}
 _V1_VARIABLES = {"Variable", "VariableV2"}
 # XLA drops checks and prints, clamps indices that are out of range, and draws other random numbers.
@@ -61,7 +60,7 @@ class StepGraph:
 
     def _check(self) -> None:
         for name, kind in _nodes(self.ops):
-            if kind in _PYTHON_OPS:
+            if kind in PYTHON_OPS:
                 raise CannotLoop(f"'{name}' calls Python")
             if kind.startswith("Write") and kind.endswith("Summary"):
                 raise CannotLoop(f"'{name}' writes a TensorFlow 2 summary")

@@ -28,6 +28,7 @@ class Steps(tf1.train.SessionRunHook):
         ]
         self.step = self.next_step = self.previous_step = self._input_step = start_step
         self.loss = math.nan
+        self.calls = 0
 
     def attach(self, driver: StepByStep) -> None:
         """Called while the graph is built."""
@@ -38,7 +39,7 @@ class Steps(tf1.train.SessionRunHook):
 
     def after_create_session(self, session: Any, coord: Any) -> None:
         self.step = self.previous_step = int(session.run(self._global_step))
-        self._has_moved = self.step != self._input_step
+        self._has_moved = self.step != self._input_step and not self._run.in_cluster
         self._input_step = -1  # A session that recovers from a failure starts its input over.
         self.driver.start(session)
 
@@ -54,11 +55,12 @@ class Steps(tf1.train.SessionRunHook):
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         self.driver.ran()
+        self.calls += 1
         step, loss = run_values.results
         self.previous_step, self.step, self.loss = self.step, int(step), float(loss)
         if not math.isfinite(self.loss):
             raise _non_finite_loss(run_context.session, self.loss, self.step)
-        if self.step != self.next_step:
+        if self.step != self.next_step and not self._run.in_cluster:  # Others step it too.
             raise ModelError(
                 f"The train op took the global step from {self.previous_step} to {self.step}; "
                 f"expected {self.next_step}. It must add exactly 1: pass global_step to one "
@@ -67,10 +69,9 @@ class Steps(tf1.train.SessionRunHook):
         if self._run.is_last(self.step) or self._run.interrupts.pending:
             run_context.request_stop()
 
-    def passes(self, period: int | None, step: int | None = None) -> bool:
-        """Whether the last call, or one about to end at `step`, passes a multiple of `period`."""
-        before, after = (self.previous_step, self.step) if step is None else (self.step, step)
-        return bool(period and after // period > before // period)
+    def passes(self, period: int | None) -> bool:
+        """Whether the last call reached a multiple of `period`."""
+        return bool(period and self.step // period > self.previous_step // period)
 
 
 def _non_finite_loss(session: Any, loss: float, step: int) -> NonFiniteError:

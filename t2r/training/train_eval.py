@@ -1,8 +1,9 @@
 """The entry point that a config drives."""
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gin
@@ -10,7 +11,7 @@ import gin
 from t2r import files
 from t2r.checkpoints import folder
 from t2r.checkpoints.recovery import newest_intact
-from t2r.checkpoints.retention import KeepRule
+from t2r.checkpoints.retention import KeepBest, KeepRule
 from t2r.compat.graphs import close_summary_writer
 from t2r.config.state import call_with_defaults
 from t2r.data import AbstractInputGenerator
@@ -19,6 +20,7 @@ from t2r.export import DefaultExportGenerator, create_default_exporters
 from t2r.log import logger
 from t2r.manifest.export import list_versions
 from t2r.models import AbstractT2RModel, registered
+from t2r.training import cluster
 from t2r.training.evaluation import CustomEvaluation, DataEvaluation, Evaluation, Evaluator
 from t2r.training.hook_builders import HookBuilder
 from t2r.training.lock import trainer_lock
@@ -27,7 +29,7 @@ from t2r.training.run import Run
 from t2r.training.saving import Saving
 from t2r.training.signals import Interrupts
 from t2r.training.speed import TrainingSpeed
-from t2r.training.trainer import Training, train
+from t2r.training.trainer import Training, train, work
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,12 +92,17 @@ def train_eval_model(
     run = Run(
         model, _run_config(model, model_dir), max_train_steps and int(max_train_steps), Interrupts()
     )
-    spec = call_with_defaults(
-        registered.EvalSpec,
-        input_fn=lambda: None,
-        steps=eval_steps and int(eval_steps),
-        throttle_secs=eval_throttle_secs or 0,
-        start_delay_secs=0,
+    with _blaming("tf.estimator.EvalSpec or eval_throttle_secs"):
+        spec = call_with_defaults(
+            registered.EvalSpec,
+            input_fn=lambda: None,
+            steps=eval_steps and int(eval_steps),
+            throttle_secs=eval_throttle_secs or 0,
+            start_delay_secs=0,
+        )
+    task = run.config.task_type
+    export_generator = require_instance(
+        export_generator or DefaultExportGenerator(), DefaultExportGenerator, "export_generator"
     )
     evaluations: list[Evaluation] = [
         DataEvaluation(run, name, generator, spec.steps, spec.hooks, _builders(eval_hook_builders))
@@ -107,9 +114,10 @@ def train_eval_model(
                 run, require_instance(evaluator, Evaluator, "evaluators").name, evaluator
             )
         )
-    exporters = (create_exporters_fn or create_default_exporters)(
-        model, export_generator or DefaultExportGenerator()
-    )
+    if run.in_cluster and evaluations and run.config.is_chief:
+        logger.info("In a cluster, the task of type 'evaluator' evaluates.")
+        evaluations = []
+    exporters = (create_exporters_fn or create_default_exporters)(model, export_generator)
     publisher = Publisher(
         run,
         evaluations,
@@ -119,26 +127,45 @@ def train_eval_model(
     )
     try:
         with run.interrupts:
-            if input_generator_train is None:
-                publisher.follow() if use_continuous_eval else _evaluate_newest(run, publisher)
+            if task == "ps":
+                cluster.serve_parameters(run)
+            elif task == "evaluator" or (use_continuous_eval and input_generator_train is None):
+                publisher.follow()
+            elif input_generator_train is None:
+                _evaluate_newest(run, publisher)
             else:
                 if use_continuous_eval:
                     logger.warning(
-                        "use_continuous_eval is for a process with input_generator_train = None. "
-                        "This one trains."
+                        "use_continuous_eval needs input_generator_train = None. This process trains."
                     )
-                generator = require_instance(
-                    input_generator_train, AbstractInputGenerator, "input_generator_train"
-                )
-                builders = _builders(train_hook_builders) + _builders(chief_train_hook_builders)
-                speed = TrainingSpeed()
-                saving = Saving(_rules(keep_checkpoints), speed.background_saving, publisher)
-                with trainer_lock(run.model_dir):
-                    train(Training(run, generator, builders, saving, speed))
+                builders = _builders(train_hook_builders)
+                builders += _builders(chief_train_hook_builders) if run.config.is_chief else []
+                _train(run, input_generator_train, builders, _rules(keep_checkpoints), publisher)
     finally:
         for path in (run.model_dir, *(evaluation.folder for evaluation in evaluations)):
             close_summary_writer(path)
     return _outcome(run, publisher)
+
+
+def _train(
+    run: Run,
+    generator: Any,
+    builders: list[HookBuilder],
+    rules: list[KeepRule],
+    publisher: Publisher,
+) -> None:
+    generator = require_instance(generator, AbstractInputGenerator, "input_generator_train")
+    speed = TrainingSpeed()
+    speed.tune_allocator()
+    training = Training(
+        run, generator, builders, Saving(rules, speed.background_saving, publisher), speed
+    )
+    if not run.config.is_chief:
+        return work(training)
+    if not publisher.evaluations and any(isinstance(rule, KeepBest) for rule in rules):
+        logger.warning("KeepBest keeps every checkpoint until an evaluator has scored it.")
+    with trainer_lock(run.model_dir):
+        return train(training)
 
 
 def require_instance(value: Any, kind: type, setting: str) -> Any:
@@ -178,14 +205,26 @@ def _named_generators(given: Any, default_name: str | None) -> dict[str | None, 
     }
 
 
-def _run_config(model: AbstractT2RModel, model_dir: files.PathLike | None) -> Any:
+@contextlib.contextmanager
+def _blaming(setting: str) -> Iterator[None]:
+    """TensorFlow's classes check their own arguments, and gin marks the errors that they raise."""
     try:
-        config = model.get_run_config()
-    except ValueError as error:
-        if "In call to configurable" not in str(error):
+        yield
+    except (TypeError, ValueError) as error:
+        cause, is_from_gin, _ = str(error).partition("\n  In call to configurable")
+        if not is_from_gin:
             raise
-        cause = str(error).partition("\n  In call")[0]
-        raise ConfigError(f"tf.estimator.RunConfig: {cause}") from error
+        raise ConfigError(f"{setting} is wrong: {cause}") from error
+
+
+def _run_config(model: AbstractT2RModel, model_dir: files.PathLike | None) -> Any:
+    cluster.check_tf_config()
+    if model.is_device_tpu:
+        raise ConfigError("t2r cannot train on a TPU yet. Set device_type to 'cpu' or 'gpu'.")
+    with _blaming("tf.estimator.RunConfig"):
+        config = model.get_run_config()
+    if config.train_distribute or config.eval_distribute:
+        raise ConfigError("t2r cannot train with a distribution strategy yet. Leave it unset.")
     if not (model_dir or config.model_dir):
         raise ConfigError(
             "A run needs a folder of its own. Pass --model_dir, or model_dir in Python."

@@ -14,11 +14,14 @@ from t2r.checkpoints.reader import Reader
 from t2r.checkpoints.recovery import Survey, survey
 from t2r.checkpoints.saver import CheckedSaver, MisfitError, registered_saver
 from t2r.compat import TRAIN, tf, tf1
+from t2r.compat.estimator import before_training
 from t2r.config.state import changed_settings
 from t2r.data import AbstractInputGenerator
+from t2r.errors import DataError
 from t2r.log import logger
 from t2r.manifest.run import read_starts
 from t2r.numerics.seeds import seed_or_random
+from t2r.training import cluster
 from t2r.training.loop import CompileFailed, InGraphLoop, StepByStep
 from t2r.training.progress import ProgressHook
 from t2r.training.recording import StartRecordHook, SummaryHook
@@ -51,6 +54,8 @@ def train(training: Training) -> None:
             found.step,
         )
         found.repair()
+    elif run.in_cluster:
+        logger.info("worker ran %d steps", _Attempt(training, found).train_in_cluster())
     else:
         for evaluation in publisher.evaluations:
             evaluation.check()
@@ -62,7 +67,19 @@ def train(training: Training) -> None:
             logger.info("Training without XLA, which refused the step: %s", failure)
             speed = dataclasses.replace(training.speed, xla=False)
             return train(dataclasses.replace(training, speed=speed))
-    return publisher.catch_up(run_checkpoints(run.model_dir)[-1], is_final=True)
+    for newest in run_checkpoints(run.model_dir)[-1:]:
+        publisher.catch_up(newest, is_final=True)
+    return None
+
+
+def work(training: Training) -> None:
+    """Trains as a worker of a cluster, which writes nothing."""
+    run, steps = training.run, 0
+    if not cluster.is_finished(run):
+        newest = max(run_checkpoints(run.model_dir), default=None)
+        steps = _Attempt(training, Survey(run.model_dir, newest, {})).train_in_cluster()
+        cluster.wait_for_the_end(run)
+    print(f"worker ran {steps} steps", flush=True)
 
 
 class _Attempt:
@@ -75,29 +92,42 @@ class _Attempt:
         )
         self._optional_features: list[str] = []
 
+    def train_in_cluster(self) -> int:
+        """Returns how many steps this task took."""
+        run = self._run
+        cluster.start_server(run)
+
+        def is_over() -> bool:
+            return not self._checkpoints.is_ending and bool(
+                run.interrupts.pending or cluster.is_finished(run)
+            )
+
+        cluster.run_while_needed(self.train, is_over)
+        return self._steps.calls
+
     def train(self) -> None:
         run, steps, generator = self._run, self._steps, self._training.generator
+        speed = self._training.speed
         estimator = run.estimator(
             self._model_fn,
-            self._training.speed.session_config(run.config.session_config),
-            batch_size=generator.batch_size,
-            seed=seed_or_random(run.config.tf_random_seed),
-            start_step=self._found.step,
+            cluster.session_config(run)
+            if run.in_cluster
+            else speed.session_config(run.config.session_config),
+            **self._input_params(),
         )
+        before_training(estimator, self._finish_spec)
         self._added = run.build_hooks(self._training.hook_builders, estimator)
-        progress = ProgressHook(run, steps)
-        hooks = [
-            steps,
-            StartRecordHook(run, steps, self._optional_features),
-            SummaryHook(run, steps),
-            progress,
-            *(
-                hook
-                for hook in self._added
-                if isinstance(hook, tf1.train.SessionRunHook) or not _is_listener(hook)
-            ),
-            self._checkpoints,
+        added = [
+            h for h in self._added if isinstance(h, tf1.train.SessionRunHook) or not _is_listener(h)
         ]
+        progress = ProgressHook(run, steps)
+        hooks = [steps, progress, *added]
+        if run.config.is_chief:
+            hooks[1:1] = (
+                StartRecordHook(run, steps, self._optional_features),
+                SummaryHook(run, steps),
+            )
+            hooks.append(self._checkpoints)
         try:
             with explaining_input_errors(generator):
                 estimator.train(self._input_fn, hooks)
@@ -110,12 +140,29 @@ class _Attempt:
         finally:
             progress.end()
             self._checkpoints.close()
+        if not steps.calls and not run.interrupts.pending:
+            raise DataError(
+                f"The training data of {type(generator).__name__} holds no batch. Check its source."
+            )
         if run.max_steps and steps.step < run.max_steps and not run.interrupts.pending:
             logger.warning(
                 "Training ended at step %d of %d: the input ran out, or a hook asked to stop.",
                 steps.step,
                 run.max_steps,
             )
+
+    def _input_params(self) -> dict[str, Any]:
+        config, step = self._run.config, self._found.step
+        workers = config.num_worker_replicas if self._run.in_cluster else 1
+        # The batches that this task has used: one for every step, or for its share of the steps.
+        shared = 1 if self._run.model.use_sync_replicas_optimizer else workers
+        return {
+            "batch_size": self._training.generator.batch_size,
+            "seed": seed_or_random(config.tf_random_seed),
+            "start_step": step // shared,
+            "shard_index": config.global_id_in_cluster if self._run.in_cluster else 0,
+            "num_shards": workers,
+        }
 
     def _input_fn(self, params: dict[str, Any]) -> Any:
         generator = self._training.generator
@@ -128,17 +175,19 @@ class _Attempt:
         return self._dataset.prefetch(2)
 
     def _model_fn(self, features: Any, labels: Any, mode: str, config: Any, params: Any) -> Any:
-        spec = self._run.model.model_fn(features, labels, mode, config, params)
-        if mode != TRAIN:
-            return spec
+        self._inputs = tf.nest.flatten((features, labels))
+        return self._run.model.model_fn(features, labels, mode, config, params)
+
+    def _finish_spec(self, spec: Any) -> Any:
         saver = CheckedSaver(registered_saver(spec.scaffold), resuming=True)
-        self._prepare_folder(saver)
+        if self._run.config.is_chief:
+            self._prepare_folder(saver)
         hooks = [*self._added, *spec.training_hooks, *spec.training_chief_hooks]
         summary = spec.scaffold.summary_op
         step = StepByStep(
             spec.train_op, spec.loss, tf1.summary.merge_all() if summary is None else summary
         )
-        driver = self._fastest(step, tf.nest.flatten((features, labels)), hooks)
+        driver = self._fastest(step, hooks)
         self._steps.attach(driver)
         self._checkpoints.attach(saver, list(filter(_is_listener, hooks)))
         scaffold = tf1.train.Scaffold(saver=saver, copy_from_scaffold=spec.scaffold)
@@ -159,14 +208,16 @@ class _Attempt:
         if newest and newest.step > 0:
             self._training.saving.publisher.catch_up(newest, is_final=False)
 
-    def _fastest(self, step: StepByStep, inputs: list[tf.Tensor], hooks: list[Any]) -> StepByStep:
+    def _fastest(self, step: StepByStep, hooks: list[Any]) -> StepByStep:
         speed = self._training.speed
         if not speed.in_graph_loop:
             return step
         try:
+            if self._run.in_cluster:
+                raise CannotLoop("the step spans several processes")
             for hook in filter(_runs_at_each_step, hooks):
                 raise CannotLoop(f"the hook {type(hook).__name__} runs at every step")
-            return InGraphLoop(step, self._dataset, inputs, speed)
+            return InGraphLoop(step, self._dataset, self._inputs, speed, self._run.interrupts)
         except (CannotLoop, TypeError, ValueError) as reason:  # The last two are from tracing it.
             logger.info(
                 "Training step by step, not in the in-graph loop: %s.",

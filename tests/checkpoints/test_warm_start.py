@@ -151,7 +151,8 @@ def test_several_sources_feed_one_model_through_gin(tmp_path):
             f"{name}/default_init_from_checkpoint_fn.filter_restorables_fn", f"/{name}$"
         )
     gin.parse_config(
-        "AbstractT2RModel.init_from_checkpoint_fn = [@w/default_init_from_checkpoint_fn, @b/default_init_from_checkpoint_fn]"
+        "AbstractT2RModel.init_from_checkpoint_fn = "
+        "[@w/default_init_from_checkpoint_fn, @b/default_init_from_checkpoint_fn]"
     )
     train(tmp_path / "run", 1)
     first = values(tmp_path / "run/model.ckpt-0")

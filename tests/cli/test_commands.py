@@ -47,7 +47,8 @@ def test_a_moved_run_alone_rebuilds_its_model_in_a_new_process(tmp_path):
     (tmp_path / "code/own_model.py").write_text(OWN_MODEL)
     config = tmp_path / "code/own.gin"
     config.write_text(
-        f"import own_model{LINEAR_GIN}train_eval_model.t2r_model = @OwnModel()\noutput_scale.value = 7.0"
+        f"import own_model{LINEAR_GIN}train_eval_model.t2r_model = @OwnModel()\n"
+        "output_scale.value = 7.0"
     )
     trained = support.python(
         ROOT / "tools/train_eval.py",

@@ -224,3 +224,42 @@ def test_the_model_fn_works_in_a_bare_estimator(tmp_path):
     assert estimator.train(data).evaluate(data, name="held")["global_step"] == 1
     assert (tmp_path / "eval_held/operative_config-1.gin").exists()
     assert next(estimator.predict(data))["y"] == pytest.approx([6], abs=0.01)
+
+
+def test_keras_layers_follow_the_mode_and_stay_frozen(graph):
+    def network(self, features, *_):
+        dense = tf.keras.layers.Dense(3, kernel_initializer="ones", name="dense")
+        trunk = tf.keras.Sequential([dense], name="trunk")
+        net = trunk(features.x)
+        trunk.trainable = False
+        net = tf.keras.layers.BatchNormalization(momentum=0.5, name="bn")(net)
+        return {"y": net[:, :1] + trunk(features.x)[:, :1]}
+
+    state = after_steps(linear_with(SGD, inference_network_fn=network))
+    (kernel,) = (value for name, value in state.items() if name.endswith("kernel"))
+    assert (kernel == 1).all()
+    np.testing.assert_allclose(state["bn/moving_mean"], [0.5 * (6 + 1) / 2] * 3)
+
+
+def test_a_layer_kept_from_an_earlier_graph_is_explained(tmp_path):
+    layer = tf.keras.layers.Dense(1, name="kept")
+    model = linear_with(inference_network_fn=lambda self, features, *_: {"y": layer(features.x)})
+    with pytest.raises(ValueError, match="not in __init__"):
+        train(tmp_path, 1, model)
+
+
+def test_a_model_s_own_moving_average_is_not_taken_for_t2r_s(graph):
+    def network(*arguments):
+        outputs = Linear.inference_network_fn(*arguments)
+        return outputs, tf.train.ExponentialMovingAverage(0.5).apply(tf1.trainable_variables())
+
+    with pytest.raises(ValueError, match="another name="):
+        build(linear_with({"use_avg_model_params": True}, inference_network_fn=network), TRAIN)
+
+
+def test_a_summary_inside_a_loop_is_reported_and_does_not_stop_training(graph, caplog):
+    def add_summaries(self, features, *_):
+        tf.map_fn(lambda row: (tf1.summary.scalar("inner", row[0]), row)[1], features.x)
+
+    assert after_steps(linear_with(add_summaries=add_summaries))["global_step"] == 1
+    assert "1 summaries are made inside tf.cond or a loop" in caplog.text

@@ -205,7 +205,8 @@ import t2r.specs
 predictor = t2r.serving.ExportedSavedModelPredictor(sys.argv[1])
 predictor.restore()
 predictor.predict(t2r.specs.make_random_numpy(predictor.get_feature_specification()))
-print([name for name in ("gin", "tf_slim", "tensorflow_estimator.python.estimator.estimator") if name in sys.modules])
+heavy = "gin", "tf_slim", "tensorflow_estimator.python.estimator.estimator"
+print([name for name in heavy if name in sys.modules])
 """
     result = support.python("-c", code, exports[1])
     assert result.stdout == "[]\n", result.stderr

@@ -66,3 +66,31 @@ def test_a_run_killed_at_random_ends_with_the_undisturbed_weights():
     result = support.python(ROOT / "tools/soak.py", "--kills", 4)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "4 kills" in result.stdout
+
+
+SLOW_INPUT = """
+import itertools, os, signal, sys, time
+from tests.support import *
+from t2r.data import AbstractInputGenerator
+
+def batches():
+    for number in itertools.count():
+        time.sleep(0.2)
+        print(number, flush=True)
+        if number == 5:
+            os.kill(os.getpid(), signal.SIGTERM)
+        yield {"x": np.ones((1, 3))}, {"y": np.ones((1, 1))}
+
+class Slow(AbstractInputGenerator):
+    def create_dataset(self, mode, params=None):
+        signature = {"x": tf.TensorSpec((1, 3))}, {"y": tf.TensorSpec((1, 1))}
+        return tf.data.Dataset.from_generator(batches, output_signature=signature)
+
+train(sys.argv[1], 1000, loop=True, input_generator_train=Slow())
+"""
+
+
+def test_a_signal_does_not_wait_for_a_slow_input_to_fill_a_block(tmp_path):
+    result = support.python("-c", SLOW_INPUT, tmp_path)
+    assert result.returncode == 143, result.stderr
+    assert int(result.stdout.split()[-1]) < 99

@@ -1,19 +1,22 @@
 import csv
+import shutil
 import threading
 
 import gin
 import numpy as np
 import pytest
 
+from t2r.checkpoints import KeepBest
 from t2r.compat import tf, tf1
 from t2r.compat.slim import slim
 from t2r.data import AbstractInputGenerator, DefaultRecordInputGenerator
 from t2r.errors import CheckpointError, ConfigError, DataError, ModelError
+from t2r.experiment import load_config, load_model
 from t2r.manifest.export import list_versions, read_manifest
 from t2r.models import RegressionModel
 from t2r.serving import ExportedSavedModelPredictor
 from t2r.specs import ExtendedTensorSpec as Spec
-from t2r.training import AsyncExportHookBuilder, Evaluator
+from t2r.training import AsyncExportHookBuilder, Evaluator, train_eval_model
 from tests import support
 from tests.support import Hooks, Linear, configure, linear_with, no_exports, saved_steps, train
 
@@ -254,3 +257,76 @@ def test_a_small_cnn_fits_the_pose_records_measured_through_the_export(shared_da
         predicted = predictor.predict({"state/image": images})["inference_output"]
     assert targets.var(0).mean() == pytest.approx(0.114, abs=0.001)
     assert np.mean((predicted - targets) ** 2) < 0.03
+
+
+def test_empty_training_data_is_an_error_and_exports_nothing(tmp_path):
+    with pytest.raises(DataError, match="training data of Own holds no batch"):
+        train(tmp_path, 5, input_generator_train=Own(0))
+    assert not (tmp_path / "export").exists()
+
+
+def test_the_best_checkpoint_survives_a_lost_state_file_and_a_further_evaluation(tmp_path):
+    gin.parse_config(["KeepBest.metric = 'score'", "tf.train.Saver.max_to_keep = 1"])
+    options = {
+        "evaluators": [Scripted({1: 0, 2: 5, 3: 5})],
+        "keep_checkpoints": [KeepBest()],
+        "create_exporters_fn": no_exports,
+    }
+    train(tmp_path / "a", 2, every=1, **options)
+    run = shutil.copytree(tmp_path / "a", tmp_path / "b", copy_function=shutil.copy)
+    (run / "checkpoint").unlink()
+    train(run, 3, every=1, evaluate=True, **options)
+    assert saved_steps(run) == [1, 3]
+
+
+def test_a_user_s_exporter_gets_the_final_checkpoint_once_even_after_failing(tmp_path):
+    calls = []
+
+    class Flaky:
+        name = "flaky"
+
+        def export(self, estimator, export_path, checkpoint_path, eval_result, is_the_final_export):
+            calls.append(is_the_final_export)
+            if len(calls) == 1:
+                raise RuntimeError("once")
+
+    with pytest.raises(RuntimeError, match="once"):
+        train(tmp_path, 2, create_exporters_fn=lambda *_: [Flaky()])
+    for _ in range(2):
+        train(tmp_path, 2, create_exporters_fn=lambda *_: [Flaky()])
+    assert calls == [True, True]
+
+
+def test_a_listener_s_session_is_at_the_saved_step(tmp_path):
+    seen = []
+
+    class Listener(tf1.train.CheckpointSaverListener):
+        def after_save(self, session, step):
+            seen.append((step, session.run(tf1.train.get_global_step())))
+
+    train(
+        tmp_path,
+        4,
+        every=2,
+        train_hook_builders=[Hooks(Listener())],
+        create_exporters_fn=no_exports,
+    )
+    assert seen == [(0, 0), (2, 2), (4, 4)]
+
+
+def test_a_checkpoint_is_rebuilt_with_the_config_that_trained_it_and_never_a_guess(tmp_path):
+    for steps, decay in ((2, 0.1), (4, 0.2)):
+        load_config(
+            [],
+            [
+                support.LINEAR_GIN,
+                f"tests.Linear.average_decay = {decay}",
+                "TrainingSpeed.in_graph_loop = False",
+            ],
+        )
+        train_eval_model(max_train_steps=steps, model_dir=tmp_path, create_exporters_fn=no_exports)
+    assert [load_model(tmp_path, step).average_decay for step in (2, 4)] == [0.1, 0.2]
+    load_config([], support.LINEAR_GIN)
+    train(tmp_path, 5, Linear(average_decay=0.3), create_exporters_fn=no_exports)
+    with pytest.raises(ConfigError, match="made in Python"):
+        load_model(tmp_path)

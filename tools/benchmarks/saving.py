@@ -1,7 +1,6 @@
 """How long training stands still for a 100 MB checkpoint, against the stock Estimator."""
 
 import argparse
-import logging
 import os
 import statistics
 import tempfile
@@ -15,7 +14,7 @@ from t2r.training import HookBuilder, train_eval_model
 
 from . import workloads
 from .training import Stopwatch
-from .workloads import BATCH, Policy, report
+from .workloads import BATCH, Policy, alone, report
 
 WIDTH = 2900  # With Adam's two slots, 102 MB.
 EVERY, STEPS = 25, 105
@@ -60,12 +59,11 @@ def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="benchmark.py saving", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args(argv)
-    logging.getLogger("t2r").setLevel(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
         workloads.write_data("mlp", path := os.path.join(folder, "data"))
         contenders = {
-            "stock Estimator (no fsync, no checks)": lambda: stock(path),
-            "t2r": lambda: t2r(path),
+            "stock Estimator (no fsync, no checks)": lambda: alone(stock, path),
+            "t2r": lambda: alone(t2r, path),
         }
         runs: dict[str, list[list[float]]] = {name: [] for name in contenders}
         for _ in range(arguments.rounds):

@@ -1,4 +1,4 @@
-"""The latency of one prediction against `Session.run` on the same export, and memory under swaps."""
+"""One prediction's latency against `Session.run` on the same export, and memory under swaps."""
 
 import argparse
 import concurrent.futures
@@ -65,13 +65,15 @@ def latency(kind: str, exports: dict[str, str], features: Any, rounds: int) -> N
         [[microseconds(p, features, CALLS) for p in contenders.values()] for _ in range(rounds)]
     )
     print(
-        f"\n{f'{kind}, microseconds':30}{'median':>9}{'of rounds':>16}{'p99':>9}{'first':>9}{'faster':>8}"
+        f"\n{f'{kind}, microseconds':30}{'median':>9}"
+        f"{'of rounds':>16}{'p99':>9}{'first':>9}{'faster':>8}"
     )
     for name, own in zip(contenders, times.swapaxes(0, 1), strict=True):
         medians, gain = np.median(own, 1), np.median(times[:, 0]) / np.median(own)
         spread = f"{medians.min():.1f} to {medians.max():.1f}"
         print(
-            f"{name:30}{np.median(own):9.1f}{spread:>16}{np.percentile(own, 99):9.1f}{first[name]:9.0f}{gain:8.1f}"
+            f"{name:30}{np.median(own):9.1f}{spread:>16}"
+            f"{np.percentile(own, 99):9.1f}{first[name]:9.0f}{gain:8.1f}"
         )
 
 
@@ -103,8 +105,10 @@ def swapping(predictor_class: Any, export: str, features: Any) -> None:
         calls = sum(caller.result() for caller in callers)
         predictor.close()
     print(
-        f"{predictor_class.__name__}: {calls:,} calls from two threads; {memory[SWAPS - 1]:.0f} MB after "
-        f"{SWAPS} swaps, {memory[-1]:.0f} MB after {2 * SWAPS} (x{memory[-1] / memory[SWAPS - 1]:.3f})"
+        f"{predictor_class.__name__}: {calls:,} calls from two threads; "
+        f"{memory[SWAPS - 1]:.0f} MB after "
+        f"{SWAPS} swaps, "
+        f"{memory[-1]:.0f} MB after {2 * SWAPS} (x{memory[-1] / memory[SWAPS - 1]:.3f})"
     )
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import logging
 import os
 import subprocess
 import sys
@@ -20,7 +19,7 @@ from t2r.manifest.metrics import read_metrics
 from t2r.training import train_eval_model
 
 from . import workloads
-from .workloads import ACTIONS, BATCH, Policy, compare
+from .workloads import ACTIONS, BATCH, Policy, alone, compare
 
 WARM_UP = 100  # Steps that no contender is timed on.
 STEPS = {"mlp": 5100, "cnn": 300}
@@ -53,10 +52,11 @@ def t2r(kind: str, path: str, binding: str = "") -> float:
     return (STEPS[kind] - WARM_UP) / (times[STEPS[kind]] - times[WARM_UP])
 
 
-def keras_3(kind: str, inputs: np.ndarray, actions: np.ndarray) -> float:
+def keras_3(kind: str, path: str) -> float:
     """At its best: data in memory, 50 steps in an execution, XLA for the MLP, no summaries."""
     import keras
 
+    inputs, actions = np.load(path).values()
     layers = [
         keras.layers.Dense(128, "relu"),
         keras.layers.Dense(128, "relu"),
@@ -77,19 +77,17 @@ def keras_3(kind: str, inputs: np.ndarray, actions: np.ndarray) -> float:
     return (STEPS[kind] - WARM_UP) / (time.perf_counter() - started)
 
 
-def steps_per_second(kind: str, folder: str, rounds: int) -> None:
+def steps_per_second(kind: str, folder: str, rounds: int, bindings: Sequence[str]) -> None:
     path = os.path.join(folder, kind)
-    arrays = workloads.write_data(kind, path)
-    ours = functools.partial(t2r, kind, path)
+    np.savez(f"{path}.npz", *workloads.write_data(kind, path))
+    ours = functools.partial(alone, t2r, kind, path)
     contenders = {
-        "stock Estimator": lambda: stock(kind, path),
-        "Keras 3 fit": lambda: keras_3(kind, *arrays),
+        "stock Estimator": lambda: alone(stock, kind, path),
+        "Keras 3 fit": lambda: alone(keras_3, kind, f"{path}.npz"),
         "t2r": ours,
         "t2r, data beyond the cache": lambda: ours("DefaultRecordInputGenerator.cache_mb = 0"),
-        "t2r, step by step": lambda: ours("TrainingSpeed.in_graph_loop = False"),
     }
-    if kind == "mlp":
-        contenders["t2r, no XLA"] = lambda: ours("TrainingSpeed.xla = False")
+    contenders |= {f"t2r, {each}": functools.partial(ours, each) for each in bindings}
     compare(f"{kind}, steps/s", contenders, rounds)
 
 
@@ -127,10 +125,13 @@ def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="benchmark.py training", description=__doc__)
     parser.add_argument("--only", choices=["mlp", "cnn", "short"])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--also", action="append", default=[], metavar="BINDING", help="t2r with this too"
+    )
     arguments = parser.parse_args(argv)
-    logging.getLogger("t2r").setLevel(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
         for part in [arguments.only] if arguments.only else ["mlp", "cnn", "short"]:
-            short_run(arguments.rounds) if part == "short" else steps_per_second(
-                part, folder, arguments.rounds
-            )
+            if part == "short":
+                short_run(arguments.rounds)
+            else:
+                steps_per_second(part, folder, arguments.rounds, arguments.also)

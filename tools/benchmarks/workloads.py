@@ -1,6 +1,10 @@
 """The two models that speed is measured on, written as a user would write them, and their data."""
 
+import json
+import pathlib
 import statistics
+import subprocess
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -100,6 +104,16 @@ def stock_input(kind: str, path: str) -> tf.data.Dataset:
     else:
         batches = records.batch(BATCH, drop_remainder=True).map(parse, tf.data.AUTOTUNE)
     return batches.prefetch(tf.data.AUTOTUNE)
+
+
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function` in a new process: one contender can warm the allocator for the next."""
+    code = f"from {function.__module__} import {function.__name__} as f; print(f(*{arguments!r}))"
+    tools = pathlib.Path(__file__).parents[1]
+    result = subprocess.run([sys.executable, "-c", code], cwd=tools, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(result.stderr)
+    return json.loads(result.stdout)
 
 
 def compare(title: str, contenders: Mapping[str, Callable[[], float]], rounds: int) -> None:

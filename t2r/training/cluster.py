@@ -1,0 +1,144 @@
+"""A task's part in a cluster of a chief, workers, parameter servers and an evaluator.
+
+The tasks share `model_dir`, and the last checkpoint appearing there tells each of them to end.
+"""
+
+import concurrent.futures
+import json
+import os
+import re
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from t2r.checkpoints.folder import run_checkpoints
+from t2r.compat import tf, tf1
+from t2r.compat.estimator import poll_for_the_chief_often
+from t2r.errors import ConfigError, did_you_mean
+from t2r.training.run import Run
+
+_JOBS = ("chief", "worker", "ps", "evaluator")
+_POLL_SECONDS = 0.2
+_GRACE_SECONDS = 2.0  # For the others to finish the step that they are in.
+_EXAMPLE = (
+    '{"cluster": {"chief": ["a:2222"], "worker": ["b:2222"], "ps": ["c:2222"]}, '
+    '"task": {"type": "worker", "index": 0}}'
+)
+
+_servers: list[Any] = []  # A server cannot be stopped, so it lives as long as its process.
+
+
+def check_tf_config() -> None:
+    text = os.environ.get("TF_CONFIG")
+    try:
+        if text is not None and (config := json.loads(text)) != {}:
+            _check_layout(config)
+    except ValueError as error:
+        cause = f"it is not JSON ({error})" if isinstance(error, json.JSONDecodeError) else error
+        raise ConfigError(
+            f"TF_CONFIG is wrong: {cause}. Unset it, or follow this form:\n  {_EXAMPLE}"
+        ) from None
+
+
+def _check_layout(config: Any) -> None:
+    if not isinstance(config, dict) or not all(
+        isinstance(config.get(k), dict) for k in ("cluster", "task")
+    ):
+        raise ValueError("it needs the objects 'cluster' and 'task'")
+    cluster, kind, index = (
+        config["cluster"],
+        config["task"].get("type"),
+        config["task"].get("index"),
+    )
+    for job in [*cluster, kind]:
+        if job not in _JOBS:
+            raise ValueError(
+                f"there is no job {job!r}, only {', '.join(_JOBS)}.{did_you_mean(str(job), _JOBS)}".rstrip(
+                    "."
+                )
+            )
+    for job, addresses in cluster.items():
+        if not isinstance(addresses, list) or not all(
+            re.fullmatch(r".+:\d+", str(a)) for a in addresses
+        ):
+            raise ValueError(f"'{job}' is {addresses!r}, and not a list of 'host:port'")
+    if len(cluster.get("chief", ())) != 1:
+        raise ValueError("the cluster needs exactly one chief")
+    if cluster.get("worker") and not cluster.get("ps"):
+        raise ValueError("workers need a parameter server ('ps') to share variables through")
+    count = 1 if kind == "evaluator" else len(cluster.get(kind, ()))
+    if type(index) is not int or not 0 <= index < count:
+        raise ValueError(f"the task's index is {index!r}, and there are {count} of '{kind}'")
+
+
+def is_finished(run: Run) -> bool:
+    return any(run.is_last(each.step) for each in run_checkpoints(run.model_dir))
+
+
+def start_server(run: Run) -> None:
+    config = run.config
+    if run.max_steps is None:
+        raise ConfigError("A cluster needs max_train_steps, by which its tasks know when to end.")
+    poll_for_the_chief_often()
+    address = config.cluster_spec.task_address(config.task_type, config.task_id)
+    try:
+        _servers.append(
+            tf.distribute.Server(
+                config.cluster_spec,
+                config.task_type,
+                config.task_id,
+                config.protocol,
+                config.session_config,
+            )
+        )
+    except tf.errors.OpError as error:
+        raise ConfigError(
+            f"Cannot listen on {address}: {error.message}. Is the port in use?"
+        ) from error
+
+
+def session_config(run: Run) -> Any:
+    """Sees only this task and the parameter servers, so that no worker waits for another."""
+    config = tf1.ConfigProto()
+    config.CopyFrom(run.config.session_config or tf1.ConfigProto(allow_soft_placement=True))
+    if not config.device_filters:
+        config.device_filters.extend(
+            ["/job:ps", f"/job:{run.config.task_type}/task:{run.config.task_id}"]
+        )
+    return config
+
+
+def wait_for_the_end(run: Run) -> None:
+    while not run.interrupts.pending and not is_finished(run):
+        time.sleep(_POLL_SECONDS)
+
+
+def serve_parameters(run: Run) -> None:
+    if not is_finished(run):
+        start_server(run)
+        wait_for_the_end(run)
+        time.sleep(_GRACE_SECONDS)
+
+
+def run_while_needed(work: Callable[[], None], is_over: Callable[[], Any]) -> None:
+    """Runs `work`, but leaves it behind soon after `is_over()`.
+
+    A session that waits for a peer which has gone cannot be woken.
+    """
+    result: concurrent.futures.Future[None] = concurrent.futures.Future()
+
+    def target() -> None:
+        try:
+            result.set_result(work())
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=target, daemon=True).start()
+    while not concurrent.futures.wait([result], _POLL_SECONDS).done:
+        if is_over():
+            concurrent.futures.wait([result], _GRACE_SECONDS)
+            if is_over():
+                break
+    if result.done():
+        result.result()
