@@ -82,23 +82,19 @@ def train_online(
     )
     run = Run(model, _online_config(model, model_dir), max_train_steps, Interrupts())
     tally = tallies.Tally(metrics or {}, metric_window)
-    evaluations = [
-        CustomEvaluation(
-            run, require_instance(each, Evaluator, "train_online.evaluators").name, each
-        )
-        for each in (evaluators if isinstance(evaluators, Sequence) else [evaluators])
-    ]
+    evaluators = evaluators if isinstance(evaluators, Sequence) else [evaluators]
+    for evaluator in evaluators:
+        require_instance(evaluator, Evaluator, "train_online.evaluators")
+    evaluations = [CustomEvaluation(run, each.name, each) for each in evaluators]
     publisher = Publisher(run, evaluations, create_default_exporters(model), 0, 0)
     with contextlib.ExitStack() as stack:
         by_environment_steps = os.path.join(run.model_dir, tallies.BY_ENVIRONMENT_STEPS)
         for path in (run.model_dir, by_environment_steps, *(each.folder for each in evaluations)):
             stack.callback(close_summary_writer, path)
+        opened = (open_environment(env, "train_online.env") for _ in range(num_envs))
         online = Online(
             run,
-            [
-                stack.enter_context(open_environment(env, "train_online.env"))
-                for _ in range(num_envs)
-            ],
+            list(map(stack.enter_context, opened)),
             exploration,
             max_episode_steps,
             batch_size,
@@ -112,11 +108,11 @@ def train_online(
 
 
 def _online_config(model: AbstractT2RModel, model_dir: files.PathLike | None) -> Any:
-    config = _run_config(model, model_dir)
-    if model.is_device_tpu or config.cluster_spec or config.train_distribute:
+    config = None if model.is_device_tpu else _run_config(model, model_dir)
+    if config is None or config.cluster_spec or config.train_distribute:
         raise ConfigError(
             "train_online runs on one CPU or GPU, and not on a TPU, a cluster or a distribution "
-            "strategy. For those, train with train_eval_model beside collect_eval_loop."
+            "strategy. Unset those, or run train_eval_model beside collect_eval_loop."
         )
     if "keep_checkpoint_max" in bound_values(registered.RunConfig):
         return config

@@ -99,9 +99,13 @@ class MixtureDensityHead(ActionHead):
 
     def _mixture(self, code: tf.Tensor, shape: Shape) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         each = (self._components, *shape)
+        # Components that start together often stay together, as one wide Gaussian over two modes.
+        apart = np.repeat(np.linspace(-1.5, 1.5, self._components), math.prod(shape))
         return (
             tf.nn.log_softmax(_linear(code, each[:1], "mixture_weights")),
-            _linear(code, each, "mixture_means"),
+            _linear(
+                code, each, "mixture_means", biases_initializer=tf1.constant_initializer(apart)
+            ),
             tf.nn.softplus(_linear(code, each, "mixture_stddevs")) + self._min_stddev,
         )
 
@@ -150,21 +154,19 @@ class FlowMatchingHead(ActionHead):
             net = slim.fully_connected(net, size, scope=f"flow_hidden_{number}")
         # Where the answer is certain, the velocity is linear in the noise, with a slope that
         # depends on the time. That is slow to learn through a narrow network.
-        slope = _linear(clock, [1, 1], "flow_slope", tf1.zeros_initializer())
-        return _linear(net, shape, "flow_velocity", tf1.zeros_initializer()) + slope * actions
+        slope = _linear_from_zero(clock, [1, 1], "flow_slope")
+        return _linear_from_zero(net, shape, "flow_velocity") + slope * actions
 
 
-def _linear(
-    inputs: tf.Tensor, shape: Sequence[int], scope: Any, initializer: Any = None
-) -> tf.Tensor:
-    settings = {"weights_initializer": initializer} if initializer else {}
+def _linear(inputs: tf.Tensor, shape: Sequence[int], scope: Any, **settings: Any) -> tf.Tensor:
     outputs = slim.fully_connected(inputs, math.prod(shape), None, scope=scope, **settings)
     return tf.reshape(outputs, [-1, *shape])
 
 
-def _linear_from_zero(code: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
+def _linear_from_zero(code: tf.Tensor, shape: Sequence[int], scope: str | None = None) -> tf.Tensor:
     """Starting from zero, a joint that never moves in the data never moves in the policy."""
-    return _linear(code, shape, tf1.get_variable_scope(), tf1.zeros_initializer())
+    zeros = tf1.zeros_initializer()
+    return _linear(code, shape, scope or tf1.get_variable_scope(), weights_initializer=zeros)
 
 
 def _masked_mean(errors: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:

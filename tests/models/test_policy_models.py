@@ -62,8 +62,7 @@ FILM = [
 )
 def test_each_config_conforms(store, config, bindings):
     quick = [f"DATA = {store!r}", "mlp.sizes = (8,)", "TrainingSpeed.in_graph_loop = False"]
-    no_rollouts = "create_default_exporters.metric = 'loss'"
-    load_config(config, [*quick, no_rollouts, *bindings])
+    load_config(config, [*quick, *bindings])
     assert_model_conforms(configured_model())
 
 
