@@ -16,7 +16,7 @@ from t2r.errors import ConfigError
 from t2r.experiment.entry import entry_point
 from t2r.manifest.run import read_starts, start_behind
 from t2r.models import AbstractT2RModel
-from t2r.training.train_eval import require_instance
+from t2r.training.arguments import require_instance
 
 for _name in ("CheckpointPredictor", "ExportedSavedModelPredictor", "LiteRTPredictor"):
     gin.external_configurable(getattr(serving, _name), module="t2r.serving")

@@ -75,7 +75,8 @@ def drop_unreachable_summaries() -> None:
     reachable = _of_this_graph(summaries)
     if count := len(summaries) - len(reachable):
         _warn_once(
-            f"{count} summaries are made inside tf.cond or a loop, and cannot be written. Return their values, and summarise those."
+            f"{count} summaries are made inside tf.cond or a loop, and cannot be written. "
+            "Return their values, and summarise those."
         )
         summaries[:] = reachable
 

@@ -117,7 +117,7 @@ def eval_spec(call: Call, network: Network) -> Any:
     session_hooks += model.get_eval_hooks(call.config, call.params) or []
 
     def metric_fn(*tensors: Any) -> dict[str, Any]:
-        metrics = returns.metrics(model, model.model_eval_fn(*(*tensors, *call.context)))
+        metrics = returns.metrics(model, model.model_eval_fn(*tensors + call.context))
         if folder and (summaries := tf1.summary.merge_all()) is not None:
             # The step stands still in evaluation, so this writes the first batch's summaries.
             session_hooks.append(

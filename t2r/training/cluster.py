@@ -53,11 +53,8 @@ def _check_layout(config: Any) -> None:
     )
     for job in [*cluster, kind]:
         if job not in _JOBS:
-            raise ValueError(
-                f"there is no job {job!r}, only {', '.join(_JOBS)}.{did_you_mean(str(job), _JOBS)}".rstrip(
-                    "."
-                )
-            )
+            hint = did_you_mean(str(job), _JOBS) or f" The jobs are {', '.join(_JOBS)}."
+            raise ValueError(f"there is no job {job!r}.{hint}".rstrip(".?"))
     for job, addresses in cluster.items():
         if not isinstance(addresses, list) or not all(
             re.fullmatch(r".+:\d+", str(a)) for a in addresses
@@ -130,7 +127,8 @@ def run_while_needed(work: Callable[[], None], is_over: Callable[[], Any]) -> No
 
     def target() -> None:
         try:
-            result.set_result(work())
+            work()
+            result.set_result(None)
         except BaseException as error:
             result.set_exception(error)
 

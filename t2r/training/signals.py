@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from t2r.log import logger
 
@@ -10,21 +10,31 @@ from t2r.log import logger
 class Interrupts:
     """While entered, a first signal only sets `pending`. It takes its usual effect on leaving."""
 
+    _entered: ClassVar[list["Interrupts"]] = []
+
+    @classmethod
+    def current(cls) -> "Interrupts":
+        """Those of the run in progress, for a hook that waits."""
+        return cls._entered[-1] if cls._entered else cls()
+
     def __init__(self) -> None:
         self.pending: int | None = None
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
+            self._entered.append(self)
             for number in (signal.SIGINT, signal.SIGTERM):
                 self._previous[number] = signal.signal(number, self._note)
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
+        if self in self._entered:
+            self._entered.remove(self)
         for number, handler in self._previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
         if kind is None:
-            self._take_effect()
+            self.take_effect()
 
     def _note(self, number: int, frame: object) -> None:
         # Schedulers repeat SIGTERM. A person who repeats Ctrl-C does not want to wait.
@@ -32,7 +42,8 @@ class Interrupts:
             raise KeyboardInterrupt
         self.pending = number
 
-    def _take_effect(self) -> None:
+    def take_effect(self) -> None:
+        """Raises what the pending signal, if any, usually would."""
         if self.pending is not None:
             logger.info(
                 "Stopped by %s. The same command resumes.", signal.Signals(self.pending).name

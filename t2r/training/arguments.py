@@ -1,0 +1,104 @@
+"""Checks `train_eval_model`'s arguments before any work starts, and brings each to one form."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from t2r import files
+from t2r.checkpoints.retention import KeepRule
+from t2r.config.state import call_with_defaults
+from t2r.data import AbstractInputGenerator
+from t2r.errors import ConfigError
+from t2r.models import AbstractT2RModel, registered
+from t2r.training import cluster
+from t2r.training.hook_builders import HookBuilder
+
+
+def require_instance(value: Any, kind: type, setting: str) -> Any:
+    if not isinstance(value, kind):
+        raise ConfigError(
+            f"train_eval_model.{setting} is {value!r}; expected an instance of {kind.__name__}. "
+            "In gin, write @Name() with the parentheses."
+        )
+    return value
+
+
+def as_list(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given] * (given is not None)
+
+
+def hook_builders(given: Any) -> list[HookBuilder]:
+    return [
+        each
+        if hasattr(each, "create_hooks") and not isinstance(each, type)
+        else require_instance(each, HookBuilder, "*_hook_builders")
+        for each in as_list(given)
+    ]
+
+
+def keep_rules(given: Any) -> list[KeepRule]:
+    return [
+        require_instance(each() if isinstance(each, type) else each, KeepRule, "keep_checkpoints")
+        for each in as_list(given)
+    ]
+
+
+def named_generators(given: Any, default_name: str | None) -> dict[str | None, Any]:
+    named = given if isinstance(given, Mapping) else {default_name: given} if given else {}
+    return {
+        name: require_instance(each, AbstractInputGenerator, "input_generator_eval")
+        for name, each in named.items()
+    }
+
+
+@contextlib.contextmanager
+def _blaming(setting: str) -> Iterator[None]:
+    """TensorFlow's classes check their own arguments, and gin marks the errors that they raise."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        cause, is_from_gin, _ = str(error).partition("\n  In call to configurable")
+        if not is_from_gin:
+            raise
+        raise ConfigError(f"{setting} is wrong: {cause}") from error
+
+
+def run_config(model: AbstractT2RModel, model_dir: files.PathLike | None) -> Any:
+    cluster.check_tf_config()
+    if model.is_device_tpu:
+        raise ConfigError("t2r cannot train on a TPU yet. Set device_type to 'cpu' or 'gpu'.")
+    with _blaming("tf.estimator.RunConfig"):
+        config = model.get_run_config()
+    if config.train_distribute or config.eval_distribute:
+        raise ConfigError("t2r cannot train with a distribution strategy yet. Leave it unset.")
+    if not (model_dir or config.model_dir):
+        raise ConfigError(
+            "A run needs a folder of its own. Pass --model_dir, or model_dir in Python."
+        )
+    path = files.normalize(model_dir or config.model_dir)
+    files.refuse_glob_characters(path)
+    if files.exists(path) and not files.is_dir(path):
+        raise ConfigError(f"model_dir is {path}, which is a file. Give a folder.")
+    return config.replace(
+        model_dir=path, session_config=config.session_config or model.get_session_config()
+    )
+
+
+def count(value: Any, setting: str) -> int | None:
+    """Takes 1e6 too, which gin reads as a float."""
+    if value is not None and (not isinstance(value, int | float) or value < 1 or value % 1):
+        raise ConfigError(f"{setting} is {value!r}; expected a whole number above 0, or None.")
+    return None if value is None else int(value)
+
+
+def eval_spec(steps: Any, throttle_secs: Any) -> Any:
+    """The bindings of `tf.estimator.EvalSpec` win over these."""
+    steps = count(steps, "eval_steps")
+    with _blaming("tf.estimator.EvalSpec or eval_throttle_secs"):
+        return call_with_defaults(
+            registered.EvalSpec,
+            input_fn=lambda: None,
+            steps=steps,
+            throttle_secs=throttle_secs or 0,
+            start_delay_secs=0,
+        )

@@ -1,0 +1,210 @@
+"""One call of `Estimator.train`, with t2r's hooks and the fastest way to take its steps."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import gin
+
+from t2r import files
+from t2r.checkpoints.reader import Reader
+from t2r.checkpoints.recovery import Survey
+from t2r.checkpoints.saver import CheckedSaver, MisfitError, registered_saver
+from t2r.compat import TRAIN, tf, tf1
+from t2r.compat.estimator import before_training
+from t2r.config.state import changed_settings
+from t2r.data import AbstractInputGenerator
+from t2r.errors import DataError
+from t2r.log import logger
+from t2r.manifest.run import read_starts
+from t2r.numerics.seeds import seed_or_random
+from t2r.training import cluster
+from t2r.training.loop import InGraphLoop, StepByStep
+from t2r.training.progress import ProgressHook
+from t2r.training.recording import StartRecordHook, SummaryHook
+from t2r.training.run import Run, explaining_input_errors
+from t2r.training.saving import CheckpointHook, Saving
+from t2r.training.speed import TrainingSpeed
+from t2r.training.step_graph import CannotLoop
+from t2r.training.steps import Steps, non_finite
+
+_NON_FINITE_OP = re.compile(r"(?:Nan|Infinity) in summary histogram.*|.*Tensor had .*(?:NaN|Inf).*")
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    run: Run
+    generator: AbstractInputGenerator
+    hook_builders: Sequence[Any]
+    saving: Saving
+    speed: TrainingSpeed
+
+
+class Attempt:
+    def __init__(self, training: Training, found: Survey) -> None:
+        self._training, self._found = training, found
+        self._run = run = training.run
+        self._steps = Steps(run, found.step)
+        self._checkpoints = CheckpointHook(
+            run, self._steps, training.saving, found.step if found.newest else None
+        )
+        self._optional_features: list[str] = []
+
+    def train_in_cluster(self) -> int:
+        """Returns how many steps this task took."""
+        run = self._run
+        cluster.start_server(run)
+
+        def is_over() -> bool:
+            return not self._checkpoints.is_ending and bool(
+                run.interrupts.pending or cluster.is_finished(run)
+            )
+
+        cluster.run_while_needed(self.train, is_over)
+        return self._steps.calls
+
+    def train(self) -> None:
+        run, steps, generator = self._run, self._steps, self._training.generator
+        speed = self._training.speed
+        estimator = run.estimator(
+            self._model_fn,
+            cluster.session_config(run)
+            if run.in_cluster
+            else speed.session_config(run.config.session_config),
+            **self._input_params(),
+        )
+        before_training(estimator, self._finish_spec)
+        self._added = run.build_hooks(self._training.hook_builders, estimator)
+        added = [
+            h for h in self._added if isinstance(h, tf1.train.SessionRunHook) or not _is_listener(h)
+        ]
+        progress = ProgressHook(run, steps)
+        hooks = [steps, progress, *added]
+        if run.config.is_chief:
+            hooks[1:1] = (
+                StartRecordHook(run, steps, self._optional_features),
+                SummaryHook(run, steps),
+            )
+            hooks.append(self._checkpoints)
+        try:
+            with explaining_input_errors(generator):
+                estimator.train(self._input_fn, hooks)
+        except tf.errors.InvalidArgumentError as error:
+            if cause := _NON_FINITE_OP.search(error.message):
+                raise non_finite(
+                    f"A tensor is not finite at step {steps.next_step - 1}: {cause[0].strip()}", []
+                ) from error
+            raise
+        finally:
+            progress.end()
+            self._checkpoints.close()
+        if not steps.calls and not run.interrupts.pending:
+            raise DataError(
+                f"The training data of {type(generator).__name__} holds no batch. Check its source."
+            )
+        if run.max_steps and steps.step < run.max_steps and not run.interrupts.pending:
+            logger.warning(
+                "Training ended at step %d of %d: the input ran out, or a hook asked to stop.",
+                steps.step,
+                run.max_steps,
+            )
+
+    def _input_params(self) -> dict[str, Any]:
+        config, step = self._run.config, self._found.step
+        workers = config.num_worker_replicas if self._run.in_cluster else 1
+        # The batches that this task has used: one for every step, or for its share of the steps.
+        shared = 1 if self._run.model.use_sync_replicas_optimizer else workers
+        return {
+            "batch_size": self._training.generator.batch_size,
+            "seed": seed_or_random(config.tf_random_seed),
+            "start_step": step // shared,
+            "shard_index": config.global_id_in_cluster if self._run.in_cluster else 0,
+            "num_shards": workers,
+        }
+
+    def _input_fn(self, params: dict[str, Any]) -> Any:
+        generator = self._training.generator
+        generator.set_specification_from_model(self._run.model, TRAIN)
+        # Threads of its own, so that the input keeps its parallelism when the session has none.
+        options = tf.data.Options()
+        options.threading.private_threadpool_size = 0
+        self._dataset = generator.create_dataset_input_fn(TRAIN)(params).with_options(options)
+        self._optional_features[:] = generator.optional_features_read
+        return self._dataset.prefetch(2)
+
+    def _model_fn(self, features: Any, labels: Any, mode: str, config: Any, params: Any) -> Any:
+        self._inputs = tf.nest.flatten((features, labels))
+        return self._run.model.model_fn(features, labels, mode, config, params)
+
+    def _finish_spec(self, spec: Any) -> Any:
+        saver = CheckedSaver(registered_saver(spec.scaffold), resuming=True)
+        if self._run.config.is_chief:
+            self._prepare_folder(saver)
+        hooks = [*self._added, *spec.training_hooks, *spec.training_chief_hooks]
+        summary = spec.scaffold.summary_op
+        step = StepByStep(
+            spec.train_op, spec.loss, tf1.summary.merge_all() if summary is None else summary
+        )
+        driver = self._fastest(step, hooks)
+        self._steps.attach(driver)
+        self._checkpoints.attach(saver, list(filter(_is_listener, hooks)))
+        scaffold = tf1.train.Scaffold(saver=saver, copy_from_scaffold=spec.scaffold)
+        return spec._replace(train_op=driver.train_op, loss=driver.loss, scaffold=scaffold)
+
+    def _prepare_folder(self, saver: CheckedSaver) -> None:
+        """The folder is first changed here, when the graph is known to fit its checkpoint."""
+        newest = self._found.newest
+        if newest:
+            try:
+                saver.check(tf1.get_default_graph(), Reader(newest.prefix))
+            except MisfitError as error:
+                raise MisfitError(
+                    error.message + _changes_since_last_start(self._run.model_dir)
+                ) from None
+            logger.info("Resuming from %s", newest.prefix)
+        self._found.repair()
+        if newest and newest.step > 0:
+            self._training.saving.publisher.catch_up(newest, is_final=False)
+
+    def _fastest(self, step: StepByStep, hooks: list[Any]) -> StepByStep:
+        speed = self._training.speed
+        if not speed.in_graph_loop:
+            return step
+        try:
+            if self._run.in_cluster:
+                raise CannotLoop("the step spans several processes")
+            if hook := next(filter(_runs_at_each_step, hooks), None):
+                raise CannotLoop(f"the hook {type(hook).__name__} runs at every step")
+            return InGraphLoop(step, self._dataset, self._inputs, speed, self._run.interrupts)
+        except (CannotLoop, TypeError, ValueError) as reason:  # The last two are from tracing it.
+            logger.info(
+                "Training step by step, not in the in-graph loop: %s.",
+                str(reason).partition("\n")[0],
+            )
+            return step
+
+
+def _is_listener(hook: Any) -> bool:
+    return isinstance(hook, tf1.train.CheckpointSaverListener)
+
+
+def _runs_at_each_step(hook: Any) -> bool:
+    base = tf1.train.SessionRunHook
+    return isinstance(hook, base) and any(
+        getattr(type(hook), method) is not getattr(base, method)
+        for method in ("before_run", "after_run")
+    )
+
+
+def _changes_since_last_start(model_dir: str) -> str:
+    paths = [os.path.join(model_dir, start.config_file) for start in read_starts(model_dir)[-1:]]
+    if not paths or not files.exists(paths[0]):
+        return ""
+    changes = changed_settings(files.read_bytes(paths[0]).decode(), gin.config_str())
+    if not changes:
+        return "\nNo gin setting has changed since the run was last started, so the code has."
+    return "\n  ".join(
+        ["\nThese gin settings have changed since the run was last started:", *changes]
+    )
