@@ -41,9 +41,11 @@ def camera(bench: Bench) -> None:
 
 def warm_start(bench: Bench) -> None:
     others = [bench.collect(f"metaworld/{task}-v3", 50) for task in SOURCE_TASKS]
+    # Five tasks need more training than one. All seeds start from this one model.
+    longer = "STEPS = 40000", "create_warmup_cosine_learning_rate.peak_learning_rate = 3e-3"
+    source = bench.train("source", 10, "bc.gin", f"DATA = {others!r}", *longer)
     scratch, warm = [], []
     for seed in bench.seeds:
-        source = bench.train("source", seed, "bc.gin", f"DATA = {others!r}")
         few = f"DATA = {bench.collect(PICK_PLACE, 5, seed)!r}", "STEPS = 3000"
         start = f"default_init_from_checkpoint_fn.checkpoint = {source!r}"
         scratch.append(
