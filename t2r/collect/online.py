@@ -23,15 +23,15 @@ from t2r.config.state import bound_values
 from t2r.errors import CheckpointError, ConfigError
 from t2r.export import create_default_exporters
 from t2r.log import logger
-from t2r.manifest.export import list_versions
 from t2r.models import AbstractT2RModel, registered
 from t2r.training import Evaluator
+from t2r.training.arguments import run_config
 from t2r.training.evaluation import CustomEvaluation
 from t2r.training.lock import trainer_lock
+from t2r.training.outcome import Outcome, newest_exports
 from t2r.training.publishing import Publisher
 from t2r.training.run import Run
 from t2r.training.signals import Interrupts
-from t2r.training.train_eval import Outcome, _run_config
 
 
 @gin.configurable(module="t2r.collect")
@@ -108,7 +108,7 @@ def train_online(
 
 
 def _online_config(model: AbstractT2RModel, model_dir: files.PathLike | None) -> Any:
-    config = None if model.is_device_tpu else _run_config(model, model_dir)
+    config = None if model.is_device_tpu else run_config(model, model_dir)
     if config is None or config.cluster_spec or config.train_distribute:
         raise ConfigError(
             "train_online runs on one CPU or GPU, and not on a TPU, a cluster or a distribution "
@@ -149,12 +149,3 @@ def _train(online: Online) -> Outcome:
     return Outcome(
         run.model_dir, newest.step, newest.prefix, metrics, newest_exports(run.model_dir)
     )
-
-
-def newest_exports(model_dir: str) -> dict[str, str]:
-    root = os.path.join(model_dir, "export")
-    return {
-        name: path
-        for name in files.list_dir(root)
-        for path in list_versions(os.path.join(root, name))[-1:]
-    }

@@ -2,7 +2,6 @@
 
 import math
 import os
-import signal
 import time
 from collections.abc import Callable
 from typing import Any
@@ -57,7 +56,7 @@ class CollectorHookBuilder(HookBuilder):
         hook = _Exchange(t2r_model, estimator, self._path, self._episodes_needed)
         # Here, since the input cannot even be built before the store exists.
         if not hook.wait_for(self._min_episodes, patience=0):
-            _interrupts().__exit__(None)  # Raises the signal's usual exception.
+            Interrupts.current().take_effect()
         return [hook]
 
     def _episodes_needed(self, step: int) -> int:
@@ -87,7 +86,7 @@ class _Exchange(tf1.train.SessionRunHook):
         """Returns false if a signal came first."""
         complain_at = time.monotonic() + patience
         while self._poll() < count:
-            if _interrupts().pending:
+            if Interrupts.current().pending:
                 return False
             if time.monotonic() >= complain_at:
                 complain_at = math.inf
@@ -119,9 +118,3 @@ class _Exchange(tf1.train.SessionRunHook):
                         export_dir = os.path.join(model_dir, "export", self._exporter.name)
                         self._exporter.export(self._estimator, export_dir, private, None, False)
                 self._exported_step = newest.step
-
-
-def _interrupts() -> Interrupts:
-    """Those of the run in progress, which a hook builder is not handed."""
-    owner = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
-    return owner if isinstance(owner, Interrupts) else Interrupts()

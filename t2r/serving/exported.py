@@ -126,8 +126,11 @@ def open_export(path: str, signature: str | None = None) -> ExportPredictor:
     is_litert = files.exists(os.path.join(newest, LITERT_FILE))
     if is_litert and signature:
         raise ExportError(f"{path} is a LiteRT export, with one signature. Leave --signature out.")
-    kind = serving.LiteRTPredictor if is_litert else serving.ExportedSavedModelPredictor
-    predictor = kind(path, signature=signature) if signature else kind(path)
+    predictor = (
+        serving.LiteRTPredictor(path)
+        if is_litert
+        else serving.ExportedSavedModelPredictor(path, signature=signature or "serving_default")
+    )
     if not predictor._refresh():
         raise predictor._nothing_loaded()
     return predictor

@@ -22,18 +22,13 @@ class LiteRTPredictor(ExportPredictor):
     Args:
         export_dir: One version, or a folder of versions.
         timeout: How many seconds `restore` waits for a first version.
-        signature: Which of the export's signatures to run; t2r converts only the default one.
         num_threads: For one call. One is fastest for small models.
     """
 
     def __init__(
-        self,
-        export_dir: files.PathLike,
-        timeout: float = 0,
-        signature: str = "serving_default",
-        num_threads: int = 1,
+        self, export_dir: files.PathLike, timeout: float = 0, num_threads: int = 1
     ) -> None:
-        super().__init__(export_dir, timeout, signature)
+        super().__init__(export_dir, timeout)
         self._num_threads = num_threads
 
     def _as_specs(self, specs: Any) -> Any:
@@ -46,23 +41,21 @@ class LiteRTPredictor(ExportPredictor):
                 f"{path} has no {LITERT_FILE}. Run: t2r export MODEL_DIR --format litert"
             )
         try:
-            return litert_runner(files.read_bytes(file), self._num_threads, self._signature)
+            return litert_runner(files.read_bytes(file), self._num_threads)
         except (ValueError, RuntimeError) as error:
             raise ExportError(
                 f"{file} does not load ({error}). Export or copy it again."
             ) from error
 
 
-def litert_runner(
-    model: bytes, num_threads: int = 1, signature_name: str = "serving_default"
-) -> tuple[Sequence[str], Runner]:
+def litert_runner(model: bytes, num_threads: int = 1) -> tuple[Sequence[str], Runner]:
     """A model's input keys, and a function of their arrays that any thread may call."""
     try:
         from ai_edge_litert.interpreter import Interpreter
     except ImportError as error:
         raise missing_extra("LiteRT", "ai-edge-litert", "litert") from error
     interpreter = Interpreter(model_content=model, num_threads=num_threads)
-    signature = interpreter.get_signature_runner(signature_name)
+    signature = interpreter.get_signature_runner("serving_default")
     inputs = {key: each["index"] for key, each in signature.get_input_details().items()}
     outputs = [(key, each["index"]) for key, each in signature.get_output_details().items()]
     del signature  # The interpreter refuses to run while anything else refers to its buffers.

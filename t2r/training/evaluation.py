@@ -124,7 +124,9 @@ class DataEvaluation(Evaluation):
 def _is_endless(dataset: tf.data.Dataset) -> bool:
     try:
         with tf1.Session() as session:
-            return session.run(dataset.cardinality()) == tf.data.INFINITE_CARDINALITY
+            count = session.run(dataset.cardinality())
+            # Numbering an endless dataset's batches can make it as long as an int64 counts.
+            return count == tf.data.INFINITE_CARDINALITY or count > 2**62
     except tf.errors.OpError:  # It needs something that only the real session sets up.
         return False
 

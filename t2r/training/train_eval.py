@@ -164,6 +164,3 @@ def _evaluate_newest(run: Run, publisher: Publisher) -> None:
         raise folder.no_checkpoint(run.model_dir)
     with newest_intact(run.model_dir) as (prefix, private):
         publisher.publish(folder.Checkpoint(folder.step_of(prefix), 0, prefix), True, private)
-
-
-_run_config = arguments.run_config

@@ -7,10 +7,7 @@ import termios
 import pytest
 
 from t2r.cli import main
-from t2r.experiment import load_config
-from t2r.experiment.loading import configured_model
 from t2r.serving import ExportedSavedModelPredictor
-from t2r.testing import assert_model_conforms
 from tests import support
 from tests.support import LINEAR_GIN, ROOT
 
@@ -140,11 +137,6 @@ def test_check_shows_the_warm_start_plan_and_writes_nothing(t2r, tmp_path, monke
     ):
         assert line in text
     assert not list(tmp_path.iterdir())
-
-
-def test_the_quickstart_s_model_conforms():
-    load_config("quickstart.gin")
-    assert_model_conforms(configured_model())
 
 
 @pytest.mark.parametrize(

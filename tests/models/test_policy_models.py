@@ -1,8 +1,11 @@
 """The critic, the reward model, and the cloning model's choices of encoder and head."""
 
+import inspect
+
 import numpy as np
 import pytest
 
+from t2r import models
 from t2r.compat import TRAIN, tf, tf1
 from t2r.data import EpisodeInputGenerator, EpisodeWriter
 from t2r.errors import ConfigError, DataError
@@ -49,20 +52,28 @@ FILM = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("config", "bindings"),
-    [
-        ("bandit.gin", []),
-        ("cem_collect.gin", ["CEMCriticModel.horizon = 3"]),  # It includes cem_critic.gin.
-        ("bc_mixture.gin", [STATE_ONLY, "MixtureDensityHead.sample = True"]),
-        ("bc_flow.gin", [STATE_ONLY, "FlowMatchingHead.steps = 2"]),
-        ("bc_rollouts.gin", FILM),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_each_config_conforms(store, config, bindings):
+BINDINGS = {
+    "cem_collect.gin": ["CEMCriticModel.horizon = 3"],
+    "bc.gin": [STATE_ONLY],
+    "bc_mixture.gin": [STATE_ONLY, "MixtureDensityHead.sample = True"],
+    "bc_flow.gin": [STATE_ONLY, "FlowMatchingHead.steps = 2"],
+    "bc_rollouts.gin": FILM,
+}
+CONFIGS = sorted(path.name for path in support.ROOT.glob("configs/*.gin"))
+
+
+def test_every_ready_model_is_in_a_shipped_config():
+    text = "".join((support.ROOT / "configs" / name).read_text() for name in CONFIGS)
+    classes = [getattr(models, name) for name in models.__all__ if name.endswith("Model")]
+    assert [
+        c for c in classes if not inspect.isabstract(c) and f"@{c.__name__}()" not in text
+    ] == []
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_each_config_conforms(store, config):
     quick = [f"DATA = {store!r}", "mlp.sizes = (8,)", "TrainingSpeed.in_graph_loop = False"]
-    load_config(config, [*quick, *bindings])
+    load_config(config, [*quick, *BINDINGS.get(config, [])])
     assert_model_conforms(configured_model())
 
 

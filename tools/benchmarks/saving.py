@@ -22,10 +22,10 @@ EVERY, STEPS = 25, 105
 
 def lost_ms(times: list[float], steps: int) -> float:
     """The median, over saves, of the time beyond the usual that `steps` steps from a save took."""
-    durations = np.diff(times)  # Entry n lies between the ends of steps n + 1 and n + 2.
+    durations = np.diff(times)  # Entry n is step n + 1, with the save that follows it.
     losses = [
         # The usual is what the steps just before took, when the last save is long done.
-        (durations[save - 2 : save - 2 + steps] - np.median(durations[save - 7 : save - 2])).sum()
+        (durations[save - 1 : save - 1 + steps] - np.median(durations[save - 6 : save - 1])).sum()
         for save in range(EVERY, STEPS - EVERY, EVERY)
     ]
     return 1000 * statistics.median(losses)
@@ -70,7 +70,7 @@ def main(argv: Sequence[str]) -> None:
             for name, measure in contenders.items():
                 runs[name].append(measure())
     for title, steps in (
-        ("standing still, ms a save", 2),
+        ("standing still, ms a save", 1),
         ("with the slower steps after it, ms", 18),
     ):
         report(title, {name: [lost_ms(run, steps) for run in own] for name, own in runs.items()})

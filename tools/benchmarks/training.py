@@ -16,7 +16,7 @@ import numpy as np
 from t2r.compat import tf, tf1
 from t2r.data import DefaultRecordInputGenerator
 from t2r.manifest.metrics import read_metrics
-from t2r.training import train_eval_model
+from t2r.training import TrainingSpeed, train_eval_model
 
 from . import workloads
 from .workloads import ACTIONS, BATCH, Policy, alone, compare
@@ -26,10 +26,12 @@ STEPS = {"mlp": 5100, "cnn": 300}
 
 
 class Stopwatch(tf1.train.SessionRunHook):
+    """Notes when each step starts."""
+
     def __init__(self) -> None:
         self.times: list[float] = []
 
-    def after_run(self, run_context: Any, run_values: Any) -> None:
+    def before_run(self, run_context: Any) -> None:
         self.times.append(time.perf_counter())
 
 
@@ -77,6 +79,25 @@ def keras_3(kind: str, path: str) -> float:
     return (STEPS[kind] - WARM_UP) / (time.perf_counter() - started)
 
 
+def bare_cnn() -> float:
+    """The limit: TensorFlow's kernels on one batch in memory, with no input, summary or hook."""
+    speed = TrainingSpeed()
+    speed.tune_allocator()
+    with tf.Graph().as_default(), tf1.Session(config=speed.session_config(None)) as session:
+        images = tf1.Variable(
+            np.random.randint(256, size=(BATCH, *workloads.IMAGE), dtype=np.uint8), False
+        )
+        step = tf1.train.AdamOptimizer().minimize(
+            tf.reduce_mean(workloads.network(images.value()) ** 2)
+        )
+        session.run(tf1.global_variables_initializer())
+        times = []
+        for _ in range(STEPS["cnn"]):
+            session.run(step)
+            times.append(time.perf_counter())
+    return (STEPS["cnn"] - WARM_UP) / (times[-1] - times[WARM_UP - 1])
+
+
 def steps_per_second(kind: str, folder: str, rounds: int, bindings: Sequence[str]) -> None:
     path = os.path.join(folder, kind)
     np.savez(f"{path}.npz", *workloads.write_data(kind, path))
@@ -87,6 +108,8 @@ def steps_per_second(kind: str, folder: str, rounds: int, bindings: Sequence[str
         "t2r": ours,
         "t2r, data beyond the cache": lambda: ours("DefaultRecordInputGenerator.cache_mb = 0"),
     }
+    if kind == "cnn":
+        contenders["the limit: a bare step"] = lambda: alone(bare_cnn)
     contenders |= {f"t2r, {each}": functools.partial(ours, each) for each in bindings}
     compare(f"{kind}, steps/s", contenders, rounds)
 
