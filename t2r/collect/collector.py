@@ -14,7 +14,7 @@ from t2r.collect.environments import Environment, open_environment
 from t2r.collect.episodes import MAX_STEPS
 from t2r.collect.recording import Recorder
 from t2r.collect.scores import score_policy
-from t2r.collect.settings import require_counts, require_instance
+from t2r.collect.settings import require_counts
 from t2r.compat import tf, tf1
 from t2r.compat.graphs import close_summary_writer
 from t2r.errors import ConfigError
@@ -25,8 +25,9 @@ from t2r.models import AbstractT2RModel
 from t2r.models.hooks import eval_dir
 from t2r.policies import Policy
 from t2r.serving import AbstractPredictor, CheckpointPredictor, ExportedSavedModelPredictor
+from t2r.training.arguments import require_instance
+from t2r.training.outcome import Outcome
 from t2r.training.signals import Interrupts
-from t2r.training.train_eval import Outcome
 
 _POLL_SECONDS = 0.1
 

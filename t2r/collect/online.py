@@ -17,7 +17,7 @@ from t2r.collect.environments import Environment, open_environment
 from t2r.collect.episodes import MAX_STEPS
 from t2r.collect.online_session import Online, run_session
 from t2r.collect.policy_checkpoints import policy_checkpoint
-from t2r.collect.settings import require_counts, require_instance
+from t2r.collect.settings import require_counts
 from t2r.compat.graphs import close_summary_writer
 from t2r.config.state import bound_values
 from t2r.errors import CheckpointError, ConfigError
@@ -25,7 +25,7 @@ from t2r.export import create_default_exporters
 from t2r.log import logger
 from t2r.models import AbstractT2RModel, registered
 from t2r.training import Evaluator
-from t2r.training.arguments import run_config
+from t2r.training.arguments import require_instance, run_config
 from t2r.training.evaluation import CustomEvaluation
 from t2r.training.lock import trainer_lock
 from t2r.training.outcome import Outcome, newest_exports

@@ -13,12 +13,3 @@ def require_counts(owner: str, optional: Collection[str] = (), **counts: Any) ->
             continue
         if not isinstance(count, int) or count < 1:
             raise ConfigError(f"{owner}.{name} is {count!r}; expected a whole number above 0.")
-
-
-def require_instance(value: Any, kind: type, setting: str) -> Any:
-    if not isinstance(value, kind):
-        raise ConfigError(
-            f"{setting} is {value!r}; expected an instance of {kind.__name__}. In gin, write "
-            "@Name() with the parentheses."
-        )
-    return value

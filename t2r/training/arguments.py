@@ -17,7 +17,7 @@ from t2r.training.hook_builders import HookBuilder
 def require_instance(value: Any, kind: type, setting: str) -> Any:
     if not isinstance(value, kind):
         raise ConfigError(
-            f"train_eval_model.{setting} is {value!r}; expected an instance of {kind.__name__}. "
+            f"{setting} is {value!r}; expected an instance of {kind.__name__}. "
             "In gin, write @Name() with the parentheses."
         )
     return value
@@ -31,7 +31,7 @@ def hook_builders(given: Any) -> list[HookBuilder]:
     return [
         each
         if hasattr(each, "create_hooks") and not isinstance(each, type)
-        else require_instance(each, HookBuilder, "*_hook_builders")
+        else require_instance(each, HookBuilder, "An entry of the hook builders")
         for each in as_list(given)
     ]
 

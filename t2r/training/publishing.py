@@ -13,6 +13,7 @@ from t2r.checkpoints.reader import DamagedCheckpoint, Reader, fingerprint
 from t2r.export import LatestExporter
 from t2r.log import logger
 from t2r.manifest.metrics import MetricsWriter, read_metrics
+from t2r.manifest.run import read_starts
 from t2r.models.hooks import eval_dir
 from t2r.training.evaluation import Evaluation, Interrupted
 from t2r.training.run import Run
@@ -85,8 +86,10 @@ class Publisher:
             ]
             if done and self._run.is_last(done[-1]):
                 return
+            # A folder of policy checkpoints is no run of its own, and its step 0 is a baseline.
+            start = 0 if read_starts(self._run.model_dir) else -1
             # An older one would put `export/latest` back in time.
-            waiting = [each for each in checkpoints if each.step > max(done, default=0)]
+            waiting = [each for each in checkpoints if each.step > max(done, default=start)]
             if waiting:
                 self._publish_held(waiting[-1 if self._throttle_secs else 0])
             if not waiting or not self._done & set(waiting):

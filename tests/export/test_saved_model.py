@@ -120,3 +120,28 @@ def test_non_finite_weights_are_not_exported(tmp_path):
     with pytest.raises(NonFiniteError, match="linear/b"):
         DefaultExportGenerator().export(Linear(), tmp_path, tmp_path / "export")
     assert not (tmp_path / "export").exists()
+
+
+def test_nested_keys_images_and_sequences_serve_in_plain_tensorflow(tmp_path):
+    specs = {
+        "arm/image": Spec((2, 2, 3), tf.uint8, data_format="png"),
+        "arm/past": Spec((3,), tf.float32, is_sequence=True, dataset_key="other"),
+        "unused": Spec((), tf.string),
+    }
+
+    def network(self, features, *rest):
+        pixels = tf.reduce_sum(tf.cast(features.arm.image, tf.float32), [1, 2])
+        features.x = pixels + tf.reduce_sum(features.arm.past, 1)
+        return Linear.inference_network_fn(self, features, *rest)
+
+    model = linear_with(get_feature_specification=lambda *_: specs, inference_network_fn=network)
+    outcome = train(tmp_path, 1, model)
+    weights = values(outcome.checkpoint)
+    inputs = {
+        "arm/image": tf.ones([1, 2, 2, 3], tf.uint8),
+        "arm/past": tf.ones([1, 5, 3]),
+        "unused": tf.constant([""]),
+    }
+    loaded = tf.saved_model.load(outcome.exports["latest"])
+    answer = loaded.signatures["serving_default"](**inputs)["y"]
+    np.testing.assert_allclose(answer, [9 * weights["linear/w"].sum() + weights["linear/b"]], 1e-5)

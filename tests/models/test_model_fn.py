@@ -263,3 +263,15 @@ def test_a_summary_inside_a_loop_is_reported_and_does_not_stop_training(graph, c
 
     assert after_steps(linear_with(add_summaries=add_summaries))["global_step"] == 1
     assert "1 summaries are made inside tf.cond or a loop" in caplog.text
+
+
+def test_the_tpu_run_config_inherits_the_run_config_s_bindings():
+    gin.parse_config("""
+        tf.estimator.RunConfig.tf_random_seed = 3
+        tf.estimator.RunConfig.save_summary_steps = 5
+        tf.estimator.tpu.RunConfig.save_summary_steps = 7
+        tf.estimator.tpu.TPUConfig.iterations_per_loop = 9
+    """)
+    config = Linear().get_tpu_run_config()
+    assert (config.tf_random_seed, config.save_summary_steps) == (3, 7)
+    assert config.tpu_config.iterations_per_loop == 9

@@ -330,3 +330,13 @@ def test_a_checkpoint_is_rebuilt_with_the_config_that_trained_it_and_never_a_gue
     train(tmp_path, 5, Linear(average_decay=0.3), create_exporters_fn=no_exports)
     with pytest.raises(ConfigError, match="made in Python"):
         load_model(tmp_path)
+
+
+def test_an_evaluator_of_bare_policy_checkpoints_takes_step_0_as_a_baseline(tmp_path):
+    train(tmp_path, 2, create_exporters_fn=no_exports)
+    (tmp_path / "policy").mkdir()
+    for path in tmp_path.glob("model.ckpt-*"):
+        shutil.copy(path, tmp_path / "policy")
+    options = {"input_generator_train": None, "use_continuous_eval": True}
+    train(tmp_path / "policy", 2, evaluate=True, create_exporters_fn=no_exports, **options)
+    assert column(tmp_path / "policy/eval", "step") == [0, 2]
