@@ -159,7 +159,7 @@ def test_variable_lengths_are_padded_and_absent_optional_fields_left_out(tmp_pat
 def test_sequences_are_padded_and_their_lengths_given(tmp_path):
     with tf.io.TFRecordWriter(str(tmp_path / "r")) as writer:
         for steps in ([[1, 2]], [[3, 4], [5, 6]]):
-            lists = {"feature_list": {"s": {"feature": [feature(step) for step in steps]}}}
+            lists = {"feature_list": {"s": tf.train.FeatureList(feature=list(map(feature, steps)))}}
             context = {"feature": {"id": feature(len(steps))}}
             writer.write(
                 tf.train.SequenceExample(context=context, feature_lists=lists).SerializeToString()

@@ -41,7 +41,8 @@ PLAIN = """
 import json, sys
 import tensorflow as tf
 signatures = tf.saved_model.load(sys.argv[1], ["serve"]).signatures
-record = tf.train.Example(features={"feature": {"percent": {"int64_list": {"value": [1, 2, 3]}}}})
+record = tf.train.Example()
+record.features.feature["percent"].int64_list.value.extend([1, 2, 3])
 arrays = [signatures["serving_default"](x=tf.constant([[1, 2, 3]] * n))["y"] for n in (1, 5)]
 parsed = signatures["tf_example"](tf.constant([record.SerializeToString()]))["y"]
 assert "t2r" not in sys.modules
