@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Iterator
 from typing import IO, Any
 
-from t2r.errors import ConfigError, StorageError
+from t2r.errors import ConfigError, StorageError, T2RError
 
 __all__: list[str] = []
 
@@ -43,6 +43,12 @@ def refuse_glob_characters(path: str) -> None:
             f"{path} contains {' and '.join(found)}, which TensorFlow reads as a pattern when it "
             "opens a checkpoint. Rename the folder, or use a symbolic link with a plain name."
         )
+
+
+def refuse_lfs_pointer(path: str, head: bytes, what: str, error: type[T2RError]) -> None:
+    """`head` is the start of the file, which a clone without Git LFS leaves as a line of text."""
+    if head.startswith(b"version https://git-lfs"):
+        raise error(f"{path} is a Git LFS pointer, not the {what}. Run: git lfs pull")
 
 
 def exists(path: str) -> bool:

@@ -102,10 +102,7 @@ class Reader:
     def _refuse_pointers(self) -> None:
         for path in folder.files_of(self.prefix):
             with files.open_binary(path) as file:
-                if file.read(23) == b"version https://git-lfs":
-                    raise CheckpointError(
-                        f"{path} is a Git LFS pointer, not the checkpoint. Run: git lfs pull"
-                    )
+                files.refuse_lfs_pointer(path, file.read(64), "checkpoint", CheckpointError)
 
     def _missing_shards(self) -> str | None:
         present = set(folder.files_of(self.prefix))
@@ -138,3 +135,8 @@ def fingerprint(prefix: str) -> str:
 
 def is_finite(value: np.ndarray) -> bool:
     return value.dtype.kind in "OSiub" or bool(np.isfinite(value).all())
+
+
+def is_usable(value: np.ndarray, may_be_infinite: bool) -> bool:
+    """NaN never is. Infinity can be, in state such as a running minimum."""
+    return is_finite(value) or (may_be_infinite and not np.isnan(value).any())

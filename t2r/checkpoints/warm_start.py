@@ -10,7 +10,7 @@ import gin
 from t2r import files
 from t2r.checkpoints import folder, names
 from t2r.checkpoints.difference import Difference, fold, shorten
-from t2r.checkpoints.reader import Entry, Reader, is_finite
+from t2r.checkpoints.reader import Entry, Reader, is_usable
 from t2r.checkpoints.renaming import Rules, map_names
 from t2r.compat import tf, tf1
 from t2r.compat.variables import by_checkpoint_name, full_shape
@@ -166,8 +166,7 @@ def _load(reader: Reader, variables: Variables, source: Source) -> None:
                 f"{source.checkpoint}. Give each source its own filter_restorables_fn."
             )
     for name, key in source.loaded.items():
-        value = reader.read(key)
-        if not is_finite(value) and (variables[name][0].trainable or (value != value).any()):
+        if not is_usable(reader.read(key), may_be_infinite=not variables[name][0].trainable):
             raise CheckpointError(
                 f"'{key}' in {reader.prefix} is not finite. Use an earlier checkpoint."
             )

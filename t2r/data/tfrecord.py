@@ -99,8 +99,7 @@ def _compression_of(path: str) -> str:
         return "GZIP"
     if head[0] & 0x0F == 8 and int.from_bytes(head[:2]) % 31 == 0:
         return "ZLIB"
-    if head.startswith(b"version https://git-lfs"):
-        raise DataError(f"{path} is a Git LFS pointer, not the data. Run: git lfs pull")
+    files.refuse_lfs_pointer(path, head, "data", DataError)
     raise DataError(
         f"{path} is not a TFRecord file (plain, gzip or zlib), or its record 0 is corrupt. "
         "Narrow the pattern to leave it out, or restore it."

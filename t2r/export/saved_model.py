@@ -8,7 +8,7 @@ import numpy as np
 
 from t2r import files
 from t2r.checkpoints.difference import shorten
-from t2r.checkpoints.reader import is_finite
+from t2r.checkpoints.reader import is_usable
 from t2r.compat import tf, tf1
 from t2r.data.encoding import encode_example
 from t2r.data.parsing import fields_by_dataset, parse_records
@@ -50,8 +50,7 @@ class SavedModelWriter:
             for variable, value in zip(
                 variables, map(np.asarray, self._session.run(variables)), strict=True
             )
-            # State such as a running minimum may start at infinity.
-            if not is_finite(value) and (variable.ref() in trainable or np.isnan(value).any())
+            if not is_usable(value, may_be_infinite=variable.ref() not in trainable)
         ]
         if bad:
             raise NonFiniteError(

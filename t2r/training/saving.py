@@ -13,7 +13,7 @@ import numpy as np
 from t2r.checkpoints import KeepEvery, KeepLast, folder, writing
 from t2r.checkpoints.folder import Checkpoint
 from t2r.checkpoints.names import owner_of
-from t2r.checkpoints.reader import is_finite
+from t2r.checkpoints.reader import is_finite, is_usable
 from t2r.checkpoints.retention import KeepRule, to_remove
 from t2r.checkpoints.saver import saved_tensors
 from t2r.compat import tf1
@@ -146,7 +146,7 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
         bad = [
             name
             for name, _, value in values
-            if not is_finite(value) and (name not in self._may_be_infinite or np.isnan(value).any())
+            if not is_usable(value, may_be_infinite=name in self._may_be_infinite)
         ]
         if bad:
             raise non_finite(f"These variables are not finite at step {step}:", bad)

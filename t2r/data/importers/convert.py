@@ -174,8 +174,7 @@ def _recognise(source: str) -> str:
             return "hdf5"
         if head.startswith(b"PK\x03\x04"):
             return "npz"
-        if head.startswith(b"version https://git-lfs"):
-            raise DataError(f"{source} is a Git LFS pointer, not the data. Run: git lfs pull")
+        files.refuse_lfs_pointer(source, head, "data", DataError)
     raise DataError(
         f"{source} is in no format that t2r imports. Name a LeRobot folder (with meta/info.json), "
         "an HDF5 file, or a folder of .npz files."
