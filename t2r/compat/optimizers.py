@@ -1,0 +1,12 @@
+"""The part of a v1 optimizer that has no public name."""
+
+from typing import Any
+
+from t2r.compat import tf, tf1
+
+
+def apply_across_replicas(
+    optimizer: tf1.train.Optimizer, strategy: tf.distribute.Strategy, pairs: list[Any]
+) -> tf.Operation:
+    """What `apply_gradients` does once it has left the replicas: sums gradients and updates."""
+    return optimizer._distributed_apply(strategy, pairs)

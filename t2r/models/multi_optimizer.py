@@ -1,0 +1,326 @@
+"""Several optimizers as one, each with its own variables, loss and pace."""
+
+import copy
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gin
+
+from t2r.checkpoints.names import VariableFilter, select
+from t2r.compat import tf, tf1
+from t2r.compat.optimizers import apply_across_replicas
+from t2r.config.state import call_with_defaults
+from t2r.errors import ConfigError, ModelError, did_you_mean
+from t2r.models.optimizers import create_adam_optimizer
+
+Gradients = list[tuple[Any, tf.Variable]]
+
+
+@gin.configurable(module="t2r.models")
+class OptimizerGroup:
+    """Some of a model's variables, and how a `MultiOptimizer` trains them.
+
+    Args:
+        variables: A function of a variable, or regular expressions on its name.
+        create_optimizer_fn: Returns a `tf.compat.v1.train.Optimizer`, schedule included. It is
+            called in the gin scope that this group was made in.
+        loss: The key of a scalar in the model's `train_outputs`. None is the model's loss.
+        every: With n, only steps n, 2n, ... update these variables and their optimizer's state.
+        clip_global_norm: The largest norm of this group's gradients together. 0 is no limit.
+    """
+
+    def __init__(
+        self,
+        variables: VariableFilter | None = None,
+        create_optimizer_fn: Callable[..., Any] = create_adam_optimizer,
+        loss: str | None = None,
+        every: int = 1,
+        clip_global_norm: float = 0.0,
+    ) -> None:
+        self._gin_scope = gin.current_scope()
+
+        def require(is_valid: Any, name: str, value: Any, expected: str) -> None:
+            if not is_valid:
+                setting = "/".join([*self._gin_scope, f"OptimizerGroup.{name}"])
+                raise ConfigError(f"{setting} is {value!r}; expected {expected}.")
+
+        require(
+            callable(variables) or (variables and isinstance(variables, str | list | tuple | set)),
+            "variables",
+            variables,
+            "regular expressions such as ['^critic/'], or a function of a variable",
+        )
+        require(
+            callable(create_optimizer_fn),
+            "create_optimizer_fn",
+            create_optimizer_fn,
+            "a function. In gin, write @name without parentheses",
+        )
+        require(isinstance(loss, str | None), "loss", loss, "a key of train_outputs, or None")
+        require(type(every) is int and every > 0, "every", every, "a whole number from 1 up")
+        require(
+            isinstance(clip_global_norm, int | float) and clip_global_norm >= 0,
+            "clip_global_norm",
+            clip_global_norm,
+            "a norm, or 0 for no limit",
+        )
+        self.variables: Any = variables
+        self.loss, self.every, self.clip_global_norm = loss, every, clip_global_norm
+        self._create_optimizer_fn = create_optimizer_fn
+
+    def _create_optimizer(self, use_summaries: bool) -> Any:
+        create = self._create_optimizer_fn
+        with gin.config_scope(self._gin_scope or gin.current_scope()):
+            if use_summaries or "use_summaries" not in inspect.signature(create).parameters:
+                return create()
+            return call_with_defaults(create, use_summaries=False)
+
+
+@gin.configurable(module="t2r.models")
+class MultiOptimizer(tf1.train.Optimizer):
+    """Gives each variable to its group's optimizer, and adds one to the step after them all.
+
+    Args:
+        groups: By name, which prefixes a group's summaries and counters: `critic/learning_rate`.
+        use_summaries: Whether the groups write their learning rates.
+    """
+
+    def __init__(
+        self, groups: Mapping[str, OptimizerGroup] | None = None, use_summaries: bool = True
+    ) -> None:
+        super().__init__(use_locking=False, name="MultiOptimizer")
+        self._groups = _checked(groups)
+        self._optimizers: dict[str, tf1.train.Optimizer] = {
+            name: _GroupOptimizer(name, group, use_summaries)
+            for name, group in self._groups.items()
+        }
+        self._train_outputs: Any = None
+
+    def bound_to(
+        self, train_outputs: Any, wrap: Callable[[Any], Any] | None = None
+    ) -> "MultiOptimizer":
+        """A copy that finds the groups' losses in `train_outputs`. `model_fn` calls this.
+
+        `wrap` goes around each group's optimizer, since a device may have to scale each loss.
+        """
+        bound = copy.copy(self)
+        bound._train_outputs = train_outputs
+        if wrap:
+            bound._optimizers = {name: wrap(each) for name, each in self._optimizers.items()}
+        return bound
+
+    def compute_gradients(
+        self, loss: tf.Tensor, var_list: Sequence[tf.Variable] | None = None, **kwargs: Any
+    ) -> Gradients:
+        variables = tf1.trainable_variables() if var_list is None else list(var_list)
+        losses = {name: self._loss_of(name, loss) for name in self._groups}
+        gradients = {}
+        # A loss that is also summarised must have read its weights before they change.
+        with tf.control_dependencies(list(losses.values())):
+            for name, members in self._divide(variables).items():
+                pairs = self._optimizers[name].compute_gradients(losses[name], members, **kwargs)
+                if all(gradient is None for gradient, _ in pairs):
+                    key = self._groups[name].loss
+                    which = "The model's loss" if key is None else f"The loss '{key}'"
+                    raise ModelError(
+                        f"{which} has no gradient for any variable of the optimizer group "
+                        f"'{name}' ({_listed(members)}). Set the group's loss to one that "
+                        "depends on them."
+                    )
+                gradients |= {variable.name: gradient for gradient, variable in pairs}
+        return [(gradients[variable.name], variable) for variable in variables]
+
+    def apply_gradients(
+        self, grads_and_vars: Any, global_step: tf.Variable | None = None, name: str | None = None
+    ) -> tf.Operation:
+        pairs = [pair for pair in grads_and_vars if pair[0] is not None]
+        if not pairs:
+            raise ModelError("MultiOptimizer was given no gradient to apply.")
+        gradients = {variable.name: gradient for gradient, variable in pairs}
+        train_ops = tf1.get_collection(tf1.GraphKeys.TRAIN_OP)
+        # One group's gradients may read another group's variables.
+        with tf.control_dependencies(_tensors(list(gradients.values()))):
+            updates = [
+                self._optimizers[group].apply_gradients([(gradients[v.name], v) for v in members])
+                for group, members in self._divide([variable for _, variable in pairs]).items()
+            ]
+        with tf.control_dependencies(updates):
+            done = (
+                tf.no_op(name or self.get_name()) if global_step is None else _add_one(global_step)
+            )
+        # Each group has listed its own update there, which is no whole step.
+        tf1.get_collection_ref(tf1.GraphKeys.TRAIN_OP)[:] = [*train_ops, done]
+        return done
+
+    def get_slot(self, var: tf.Variable, name: str) -> tf.Variable | None:
+        slots = (optimizer.get_slot(var, name) for optimizer in self._optimizers.values())
+        return next((slot for slot in slots if slot is not None), None)
+
+    def get_slot_names(self) -> list[str]:
+        return sorted(
+            {name for each in self._optimizers.values() for name in each.get_slot_names()}
+        )
+
+    def variables(self) -> list[tf.Variable]:
+        return [variable for each in self._optimizers.values() for variable in each.variables()]
+
+    def _loss_of(self, name: str, main_loss: tf.Tensor) -> tf.Tensor:
+        key, outputs = self._groups[name].loss, self._train_outputs
+        if key is None:
+            return main_loss
+        outputs = outputs._asdict() if hasattr(outputs, "_asdict") else outputs
+        keys = list(map(str, outputs)) if isinstance(outputs, Mapping) else []
+        if key not in keys:
+            raise ConfigError(
+                f"The optimizer group '{name}' has loss = '{key}', and the model's train_outputs "
+                f"hold {', '.join(keys) or 'nothing by name'}.{did_you_mean(key, keys)} "
+                f"model_train_fn must return (loss, {{'{key}': ...}})."
+            )
+        loss = outputs[key]
+        if not tf.is_tensor(loss):
+            found = f"a {type(loss).__name__}"
+        elif not loss.dtype.is_floating or (loss.shape.rank and loss.shape.num_elements() != 1):
+            found = f"a {loss.dtype.name} tensor of shape {loss.shape}"
+        else:
+            return loss if loss.shape.rank == 0 else tf.reshape(loss, [])
+        raise ModelError(
+            f"train_outputs['{key}'], the loss of the optimizer group '{name}', is {found}; "
+            "expected a scalar float tensor, as from tf.reduce_mean."
+        )
+
+    def _divide(self, variables: list[tf.Variable]) -> dict[str, list[tf.Variable]]:
+        """Each group's share of `variables`. A group that is frozen whole is left out."""
+        known = {variable.name: variable for variable in [*tf1.trainable_variables(), *variables]}
+        shares: dict[str, list[tf.Variable]] = {}
+        owners: dict[str, str] = {}
+        for name, group in self._groups.items():
+            setting = f"The variables of the optimizer group '{name}'"
+            chosen = {each.name for each in select(known.values(), group.variables, setting)}
+            if not chosen:
+                raise ConfigError(
+                    f"{setting}: the function chooses none of {_listed(list(known.values()))}."
+                )
+            members = [variable for variable in variables if variable.name in chosen]
+            if taken := [variable for variable in members if variable.name in owners]:
+                other = owners[taken[0].name]
+                both = [variable for variable in taken if owners[variable.name] == other]
+                raise ConfigError(
+                    f"The optimizer groups '{other}' and '{name}' both take {_listed(both)}. A "
+                    "variable has one optimizer: narrow the variables of either group."
+                )
+            owners |= {variable.name: name for variable in members}
+            if members:
+                shares[name] = members
+        if left := [variable for variable in variables if variable.name not in owners]:
+            raise ConfigError(
+                f"No optimizer group takes {_listed(left)}. Add each to a group's variables, or "
+                "freeze it with create_train_op.frozen_variables."
+            )
+        return shares
+
+
+class _GroupOptimizer(tf1.train.Optimizer):
+    """A group's optimizer with its clipping and pace.
+
+    It sits inside the device's wrapper, so on a TPU it sees the gradients of the whole batch.
+    """
+
+    def __init__(self, name: str, group: OptimizerGroup, use_summaries: bool) -> None:
+        super().__init__(use_locking=False, name=name)
+        self._group = group
+        # With the last slash, a scope is entered as it is, and never numbered by order of use.
+        self._scope = f"{tf1.get_default_graph().get_name_scope()}/{name}/".lstrip("/")
+        with tf1.name_scope(self._scope):
+            self._inner = group._create_optimizer(use_summaries)
+        if not isinstance(self._inner, tf1.train.Optimizer) or type(self._inner) is MultiOptimizer:
+            raise ConfigError(
+                f"create_optimizer_fn of the optimizer group '{name}' returned a "
+                f"{type(self._inner).__name__}; expected a single tf.compat.v1.train.Optimizer."
+            )
+
+    def compute_gradients(self, *args: Any, **kwargs: Any) -> Gradients:
+        return self._inner.compute_gradients(*args, **kwargs)
+
+    def apply_gradients(
+        self, grads_and_vars: Any, global_step: None = None, name: None = None
+    ) -> Any:
+        pairs = list(grads_and_vars)
+        if self._group.clip_global_norm:
+            pairs = _clipped(pairs, self._group.clip_global_norm)
+        if self._group.every == 1 or not tf.distribute.has_strategy():
+            return self._when_due(lambda: self._inner.apply_gradients(pairs))
+
+        # Replicas cannot meet inside a tf.cond, so they meet first.
+        def update(strategy: tf.distribute.Strategy, pairs: Gradients) -> Any:
+            return self._when_due(lambda: apply_across_replicas(self._inner, strategy, pairs))
+
+        return tf.distribute.get_replica_context().merge_call(update, args=(pairs,))
+
+    def get_slot(self, var: tf.Variable, name: str) -> tf.Variable | None:
+        return self._inner.get_slot(var, name)
+
+    def get_slot_names(self) -> list[str]:
+        return self._inner.get_slot_names()
+
+    def variables(self) -> list[tf.Variable]:
+        return self._inner.variables()
+
+    def _when_due(self, apply: Callable[[], Any]) -> Any:
+        def update() -> tf.Tensor:
+            with tf1.name_scope(self._scope):  # It names Adam's beta powers.
+                applied = apply()
+            with tf.control_dependencies([applied]):
+                return tf.constant(True)
+
+        if self._group.every == 1:
+            return update()
+        step = tf1.train.get_or_create_global_step().read_value()
+        is_due = tf.equal((step + 1) % self._group.every, 0)
+        return tf.cond(is_due, update, lambda: tf.constant(False))
+
+
+def _checked(groups: Any) -> dict[str, OptimizerGroup]:
+    """Sorted by name, so that the graph does not depend on how the config is ordered."""
+    if not isinstance(groups, Mapping) or not groups:
+        raise ConfigError(
+            f"MultiOptimizer.groups is {groups!r}; expected groups by name, such as "
+            "{'critic': @critic/OptimizerGroup(), 'actor': @actor/OptimizerGroup()}."
+        )
+    for name, group in groups.items():
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII):
+            raise ConfigError(
+                f"MultiOptimizer.groups has the name {name!r}. Start with a letter, and go on "
+                "with letters, digits, '_' and '-'."
+            )
+        if not isinstance(group, OptimizerGroup):
+            raise ConfigError(
+                f"MultiOptimizer.groups['{name}'] is {group!r}; expected an OptimizerGroup. In "
+                f"gin, write @{name}/OptimizerGroup() with the parentheses."
+            )
+    return dict(sorted(groups.items()))
+
+
+def _clipped(pairs: Gradients, limit: float) -> Gradients:
+    gradients = whole = [gradient for gradient, _ in pairs]
+    if tf.distribute.has_strategy():  # The limit is on the replicas' sum, which is what is applied.
+        whole = tf.distribute.get_replica_context().all_reduce("sum", gradients)
+    clipped, _ = tf.clip_by_global_norm(gradients, limit, tf.linalg.global_norm(whole))
+    return [(gradient, variable) for gradient, (_, variable) in zip(clipped, pairs, strict=True)]
+
+
+def _add_one(step: tf.Variable) -> tf.Operation:
+    def add(_: tf.distribute.Strategy) -> tf.Operation:
+        return tf.group(step.assign_add(1, read_value=False))
+
+    return tf.distribute.get_replica_context().merge_call(add)
+
+
+def _tensors(gradients: list[Any]) -> list[tf.Tensor]:
+    return [t for t in tf.nest.flatten(gradients, expand_composites=True) if t is not None]
+
+
+def _listed(variables: Sequence[tf.Variable]) -> str:
+    names = [variable.name.removesuffix(":0") for variable in variables]
+    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
