@@ -30,7 +30,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     }.items():
         spellings = dict.fromkeys([f"--{flag}", f"--{flag.replace('_', '-')}"])
         parser.add_argument(*spellings, type=positive, metavar="N", help=summary)
-    parser.add_argument("--signature", metavar="NAME", help="which of the export's to run")
+    parser.add_argument(
+        "--signature", metavar="NAME", help="which of the export's to run, such as one task"
+    )
 
 
 def given(arguments: argparse.Namespace, name: str) -> dict[str, Any]:

@@ -45,6 +45,7 @@ def collect_eval_loop(
     seed: int = 0,
     init_randomly: bool = False,
     t2r_model: AbstractT2RModel | None = None,
+    signature: str | None = None,
 ) -> Outcome:
     """Records episodes with a trainer's newest export, and scores each export that it takes up.
 
@@ -60,6 +61,7 @@ def collect_eval_loop(
         max_episode_steps: Cuts a longer episode short.
         seed: Picks the starts. Give each collector of a store its own.
         init_randomly: Whether to act with the untrained `t2r_model` until there is an export.
+        signature: Which task of a multi-task model acts. Its scores go to `eval_collector_TASK/`.
     """
     require_counts(
         "collect_eval_loop",
@@ -87,6 +89,7 @@ def collect_eval_loop(
             exploration,
             {"episodes": eval_episodes, "seed": seed, "max_steps": max_episode_steps},
             stack.enter_context(Interrupts()),
+            signature,
         )
         stack.callback(collector.close)
         if not collector.take_newer_export():
@@ -110,11 +113,13 @@ class _Collector:
     exploration: Exploration | None
     evaluation: dict[str, Any]
     interrupts: Interrupts
+    signature: str | None
 
     def __post_init__(self) -> None:
         self.export_dir = os.path.join(self.model_dir, "export", "latest")
-        self._eval_dir = eval_dir(self.model_dir, "collector")
-        self._exports = ExportedSavedModelPredictor(self.export_dir)
+        suffix = f"_{self.signature.replace('/', '_')}" if self.signature else ""
+        self._eval_dir = eval_dir(self.model_dir, f"collector{suffix}")
+        self._exports = ExportedSavedModelPredictor(self.export_dir, signature=self.signature)
         self._tried: list[str] = []
         self._policy: Policy | None = None
         self._recorded = 0  # With that policy.
@@ -147,7 +152,7 @@ class _Collector:
 
     def take_random(self, model: AbstractT2RModel) -> None:
         logger.info("Collecting with random weights, until %s has an export.", self.export_dir)
-        predictor = CheckpointPredictor(model)
+        predictor = CheckpointPredictor(model, signature=self.signature)
         predictor.init_randomly()
         self._take(predictor, type(model).__name__)
 

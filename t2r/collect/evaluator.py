@@ -53,6 +53,11 @@ class RolloutEvaluator(Evaluator):
         self.name = name
 
     def check(self, t2r_model: AbstractT2RModel) -> None:
+        if tasks := getattr(t2r_model, "task_models", None):
+            raise ConfigError(
+                f"A RolloutEvaluator scores one task, and this model has {list(tasks)}. Move it "
+                "from train_eval_model.evaluators to that task's Task.evaluators."
+            )
         with self._open() as env, CheckpointPredictor(t2r_model) as predictor:
             predictor.init_randomly()
             fit_policy(predictor, env, type(t2r_model).__name__)

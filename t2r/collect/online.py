@@ -108,11 +108,18 @@ def train_online(
 
 
 def _online_config(model: AbstractT2RModel, model_dir: files.PathLike | None) -> Any:
+    if hasattr(model, "task_models"):
+        raise ConfigError(
+            "train_online acts in one environment and trains one loss, so it takes no "
+            "MultiTaskModel. Give it one task's model, or run train_eval_model beside a "
+            "collect_eval_loop for each task, with collect_eval_loop.signature set to the task."
+        )
     config = None if model.is_device_tpu else run_config(model, model_dir)
     if config is None or config.cluster_spec or config.train_distribute:
         raise ConfigError(
             "train_online runs on one CPU or GPU, and not on a TPU, a cluster or a distribution "
-            "strategy. Unset those, or run train_eval_model beside collect_eval_loop."
+            "strategy, since it acts and trains in one session. Unset device_type, TF_CONFIG and "
+            "train_distribute, or run train_eval_model beside collect_eval_loop."
         )
     if "keep_checkpoint_max" in bound_values(registered.RunConfig):
         return config

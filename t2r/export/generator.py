@@ -18,7 +18,10 @@ from t2r.serving.graph import Model, optional_features_behind
 
 @gin.configurable(module="t2r.export")
 class DefaultExportGenerator:
-    """Writes a plain SavedModel, with the signatures `serving_default` and `tf_example`."""
+    """Writes a plain SavedModel, with the signatures `serving_default` and `tf_example`.
+
+    A multi-task model also gets `TASK` and `TASK/tf_example` for each task.
+    """
 
     _with_records = True
 

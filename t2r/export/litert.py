@@ -10,10 +10,15 @@ import numpy as np
 from t2r.compat import tf
 from t2r.errors import ExportError
 from t2r.export.saved_model import SavedModelWriter
+from t2r.manifest.export import DEFAULT_SIGNATURE
 from t2r.serving.litert import litert_runner
 from t2r.specs import make_random_numpy
 
 _CHECKED_BATCH_SIZES = (1, 16)
+
+
+def _signatures(writer: SavedModelWriter) -> list[str]:
+    return [DEFAULT_SIGNATURE, *writer.graph.manifest.tasks]
 
 
 def convert(writer: SavedModelWriter, float16: bool) -> bytes:
@@ -21,11 +26,11 @@ def convert(writer: SavedModelWriter, float16: bool) -> bytes:
         writer.write(folder := os.path.join(scratch, "model"))
         # The converter needs eager mode, which a new thread has even when a hook is the caller.
         with concurrent.futures.ThreadPoolExecutor(1) as thread:
-            return thread.submit(_convert, folder, float16).result()
+            return thread.submit(_convert, folder, _signatures(writer), float16).result()
 
 
-def _convert(folder: str, float16: bool) -> bytes:
-    converter = tf.lite.TFLiteConverter.from_saved_model(folder, signature_keys=["serving_default"])
+def _convert(folder: str, signatures: list[str], float16: bool) -> bytes:
+    converter = tf.lite.TFLiteConverter.from_saved_model(folder, signature_keys=signatures)
     if float16:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.target_spec.supported_types = [tf.float16]
@@ -42,17 +47,23 @@ def _convert(folder: str, float16: bool) -> bytes:
 
 def check_drift(model: bytes, writer: SavedModelWriter, tolerance: float) -> None:
     """Compares on random inputs, relative to each output's largest magnitude (at least 1)."""
-    try:
-        keys, run = litert_runner(model)
-        for size in _CHECKED_BATCH_SIZES:
-            arrays = make_random_numpy(writer.graph.manifest.feature_spec, size, seed=0).to_dict()
-            _compare(writer.run(arrays), run([arrays[key] for key in keys]), tolerance)
-    except RuntimeError as error:
-        raise ExportError(f"The converted model does not run in LiteRT: {error}") from error
+    for signature in reversed(_signatures(writer)):  # So that an error names a task if it can.
+        specs = writer.graph.task(signature).manifest.feature_spec
+        where = "" if signature == DEFAULT_SIGNATURE else f" in task '{signature}'"
+        try:
+            keys, run = litert_runner(model, signature)
+            for size in _CHECKED_BATCH_SIZES:
+                arrays = make_random_numpy(specs, size, seed=0).to_dict()
+                actual = run([arrays[key] for key in keys])
+                _compare(writer.run(signature, arrays), actual, tolerance, where)
+        except RuntimeError as error:
+            raise ExportError(
+                f"The converted model does not run in LiteRT{where}: {error}"
+            ) from error
 
 
 def _compare(
-    expected: dict[str, np.ndarray], actual: dict[str, np.ndarray], tolerance: float
+    expected: dict[str, np.ndarray], actual: dict[str, np.ndarray], tolerance: float, where: str
 ) -> None:
     for key, wanted in expected.items():
         if actual[key].shape != wanted.shape:
@@ -64,7 +75,7 @@ def _compare(
             drift = np.abs(actual[key] - exact).max(initial=0) / np.abs(exact).max(initial=1)
         if not drift <= tolerance:
             raise ExportError(
-                f"The LiteRT model was not published: its '{key}' differs from the checkpoint's by "
-                f"{drift:.2g}, and the tolerance is {tolerance:g}. Export without float16, or "
-                "raise LiteRTExportGenerator.tolerance (--tolerance)."
+                f"The LiteRT model was not published: its '{key}'{where} differs from the "
+                f"checkpoint's by {drift:.2g}, and the tolerance is {tolerance:g}. Export without "
+                "float16, or raise LiteRTExportGenerator.tolerance (--tolerance)."
             )

@@ -10,17 +10,12 @@ from t2r import files
 from t2r.checkpoints.difference import shorten
 from t2r.checkpoints.reader import is_usable
 from t2r.compat import tf, tf1
-from t2r.data.encoding import encode_example
-from t2r.data.parsing import fields_by_dataset, parse_records
-from t2r.errors import NonFiniteError, SpecError
+from t2r.errors import NonFiniteError
+from t2r.export.signatures import Request, TaskSignatures
 from t2r.export.warmup import write_warmup
 from t2r.log import logger
 from t2r.manifest.export import walk
-from t2r.serving.graph import Model, build_predict_graph
-from t2r.specs import TensorSpecStruct, make_constant_numpy, make_placeholders
-from t2r.specs.make import op_name
-
-_ARRAYS, _RECORDS = "serving_default", "tf_example"
+from t2r.serving.graph import Model, build_serving_graph, task_models
 
 
 class SavedModelWriter:
@@ -29,14 +24,21 @@ class SavedModelWriter:
     def __init__(
         self, model: Model, optional_features: Collection[str], with_records: bool = True
     ) -> None:
-        self._records: dict[str, tf.Tensor] = {}  # By dataset key.
+        self._tasks = {
+            name: TaskSignatures(name, is_first=number == 0)
+            for number, name in enumerate(task_models(model))
+        }
+        self._signatures: dict[str, Any] = {}
         self._files: dict[str, bytes] = {}
         with tf.Graph().as_default():
-            make_inputs = self._parsed_or_fed if with_records else make_placeholders
-            self.graph = build_predict_graph(model, optional_features, make_inputs)
-            if reason := self.graph.why_not_portable():
-                logger.warning("%s", reason)
-            self._signatures = self._build_signatures()
+            parsers = {name: task.parsed_or_fed for name, task in self._tasks.items()}
+            self.graph = build_serving_graph(
+                model, optional_features, parsers if with_records else None
+            )
+            for name, graph in self.graph.tasks.items():
+                if reason := graph.why_not_portable():
+                    logger.warning("%s", reason)
+                self._signatures |= self._tasks[name].definitions(graph)
             self._weights = tf1.trainable_variables()
             self._session = tf1.Session(config=tf1.ConfigProto(allow_soft_placement=True))
 
@@ -59,9 +61,11 @@ class SavedModelWriter:
             )
         self._session.run(self.graph.init_op)
 
-    def run(self, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        feed = {tensor: arrays[key] for key, tensor in self.graph.inputs.items()}
-        return self._session.run(self.graph.outputs, feed)
+    def run(self, signature: str, arrays: Request) -> dict[str, np.ndarray]:
+        definition = self._signatures[signature]
+        feed = {info.name: arrays[key] for key, info in definition.inputs.items()}
+        fetches = {key: info.name for key, info in sorted(definition.outputs.items())}
+        return self._session.run(fetches, feed)
 
     def write(self, folder: str) -> None:
         """Writes the weights that were restored last."""
@@ -94,51 +98,14 @@ class SavedModelWriter:
         names = [name for name in walk(folder) if not name.startswith("variables/")]
         self._files = {name: files.read_bytes(os.path.join(folder, name)) for name in names}
 
-    def _parsed_or_fed(self, specs: TensorSpecStruct) -> TensorSpecStruct:
-        """One network serves both signatures: its inputs are parsed from records unless fed."""
-        self._specs = specs
-        try:
-            dataset_keys = list(fields_by_dataset(specs))
-        except SpecError as error:
-            logger.warning("The export has no '%s' signature. %s", _RECORDS, error)
-            return make_placeholders(specs)
-        self._records = {
-            key: tf1.placeholder(tf.string, [None], op_name(_record_input(key)))
-            for key in dataset_keys
-        }
-        return TensorSpecStruct(
-            (key, tf1.placeholder_with_default(tensor, tensor.shape, op_name(key)))
-            for key, tensor in parse_records(specs, self._records).items()
-        )
-
-    def _build_signatures(self) -> dict[str, Any]:
-        records = {_record_input(key): tensor for key, tensor in self._records.items()}
-        signature = tf1.saved_model.predict_signature_def
-        signatures = {_ARRAYS: signature(self.graph.inputs, self.graph.outputs)}
-        if records:
-            signatures[_RECORDS] = signature(records, self.graph.outputs)
-        for name, output in self.graph.export_outputs.items():
-            if name not in signatures and hasattr(output, "outputs"):
-                signatures[name] = output.as_signature_def(self.graph.inputs)
-            elif name not in signatures and len(records) == 1:  # Regression and classification.
-                signatures[name] = output.as_signature_def(records)
-        return signatures
-
-    def _warmup_requests(self) -> dict[str, dict[str, np.ndarray]]:
+    def _warmup_requests(self) -> dict[str, Request]:
         """Zeros, for each signature that runs on them: a failing request stops Serving's load."""
-        zeros = make_constant_numpy(self.graph.manifest.feature_spec, 0, batch_size=1)
-        requests = {_ARRAYS: {key: zeros[key] for key in self.graph.inputs}}
-        if self._records:
-            records = encode_example(self._specs, {key: array[0] for key, array in zeros.items()})
-            requests[_RECORDS] = {
-                _record_input(k): np.array([r], object) for k, r in records.items()
-            }
+        requests: dict[str, Request] = {}
+        for task, graph in self.graph.tasks.items():
+            requests |= self._tasks[task].requests(graph)
         for name, request in list(requests.items()):
-            inputs = self._signatures[name].inputs
             try:
-                self._session.run(
-                    self.graph.outputs, {inputs[k].name: v for k, v in request.items()}
-                )
+                self.run(name, request)
             except tf.errors.OpError as error:
                 cause = error.message.strip().splitlines()[-2:][0].strip()
                 logger.warning(
@@ -146,7 +113,3 @@ class SavedModelWriter:
                 )
                 del requests[name]
         return requests
-
-
-def _record_input(dataset_key: str) -> str:
-    return f"input_example_{dataset_key or 'tensor'}"

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import os
 from collections.abc import Iterator
+from typing import Any
 
 from t2r import files
 from t2r.errors import ExportError
@@ -11,12 +12,22 @@ from t2r.manifest.spec import Specs, StoredSpec
 from t2r.manifest.versioned import read_versioned, write_versioned
 
 SAVED_MODEL_FILE, LITERT_FILE = "saved_model.pb", "model.tflite"
+DEFAULT_SIGNATURE = "serving_default"
 _ASSETS_FILE = "assets.extra/t2r_assets.pbtxt"
 _OWN_FILE, _VERSION = "assets.extra/t2r_export.json", 1
 
 
 @dataclasses.dataclass(frozen=True)
+class TaskSpecs:
+    feature_spec: Specs
+    label_spec: Specs
+    output_spec: Specs
+
+
+@dataclasses.dataclass(frozen=True)
 class Manifest:
+    """With several `tasks`, the specs outside them are the first task's."""
+
     feature_spec: Specs
     label_spec: Specs
     global_step: int | None
@@ -24,6 +35,17 @@ class Manifest:
     checkpoint: str | None = None  # The fingerprint of the weights' source.
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     sha256: dict[str, str] = dataclasses.field(default_factory=dict)
+    tasks: dict[str, TaskSpecs] = dataclasses.field(default_factory=dict)
+
+    def task_of(self, signature: str) -> str:
+        """The task that `TASK` or `TASK/NAME` runs; else the first, or '' if there are none."""
+        task = signature.partition("/")[0]
+        return task if task in self.tasks else next(iter(self.tasks), "")
+
+    def for_signature(self, signature: str) -> "Manifest":
+        """The same, with the specs of that signature's task."""
+        task = self.task_of(signature)
+        return dataclasses.replace(self, **vars(self.tasks[task])) if task else self
 
 
 def _digest(path: str) -> str:
@@ -57,8 +79,8 @@ def read_manifest(folder: str) -> Manifest:
     own, assets = os.path.join(folder, _OWN_FILE), os.path.join(folder, _ASSETS_FILE)
     if files.exists(own):
         content = read_versioned(own, _VERSION, ExportError)
-        for part in ("feature_spec", "label_spec", "output_spec"):
-            content[part] = {key: StoredSpec(**spec) for key, spec in content[part].items()}
+        tasks = {name: TaskSpecs(**_specs(each)) for name, each in content.get("tasks", {}).items()}
+        content.update(_specs(content), tasks=tasks)
         return Manifest(**content)
     if not files.exists(assets):
         raise ExportError(
@@ -71,6 +93,13 @@ def read_manifest(folder: str) -> Manifest:
         return Manifest(*parse_assets(files.read_bytes(assets).decode("utf-8-sig")))
     except ValueError as error:
         raise ExportError(f"{assets} is damaged ({error}). Copy the export again.") from error
+
+
+def _specs(content: dict[str, Any]) -> dict[str, Specs]:
+    return {
+        part.name: {key: StoredSpec(**spec) for key, spec in content[part.name].items()}
+        for part in dataclasses.fields(TaskSpecs)
+    }
 
 
 def verify_files(folder: str, manifest: Manifest) -> None:

@@ -11,10 +11,12 @@ from t2r.checkpoints.reader import Reader
 from t2r.checkpoints.recovery import newest_intact
 from t2r.compat import PREDICT, tf, tf1
 from t2r.errors import CheckpointError
-from t2r.serving.graph import Model, build_predict_graph, optional_features_behind
+from t2r.manifest.export import DEFAULT_SIGNATURE
+from t2r.serving.graph import Model, build_serving_graph, optional_features_behind, task_models
 from t2r.serving.inputs import InputChecker
 from t2r.serving.predictor import AbstractPredictor, Version
 from t2r.serving.saved_model import session_runner
+from t2r.serving.signatures import require_signature, warn_of_unchosen_task
 from t2r.specs.transform import as_specs
 
 
@@ -25,15 +27,26 @@ class CheckpointPredictor(AbstractPredictor):
         t2r_model: The model that was trained.
         checkpoint_dir: A run directory, whose newest intact checkpoint is used, or one checkpoint.
         timeout: How many seconds `restore` waits for a first checkpoint.
+        signature: Which task of a multi-task model to run; by default the first.
     """
 
     _error = CheckpointError
 
     def __init__(
-        self, t2r_model: Model, checkpoint_dir: files.PathLike | None = None, timeout: float = 0
+        self,
+        t2r_model: Model,
+        checkpoint_dir: files.PathLike | None = None,
+        timeout: float = 0,
+        signature: str | None = None,
     ) -> None:
         super().__init__(checkpoint_dir or ".", timeout)
+        tasks, name = task_models(t2r_model), type(t2r_model).__name__
+        if signature is None:
+            warn_of_unchosen_task(tasks, name)
+            signature = DEFAULT_SIGNATURE
+        require_signature(signature, [DEFAULT_SIGNATURE, *filter(None, tasks)], name)
         self._model = t2r_model
+        self._task = signature if signature in tasks else next(iter(tasks))
         self._has_source = checkpoint_dir is not None
         self._seen: Any = None
 
@@ -43,7 +56,8 @@ class CheckpointPredictor(AbstractPredictor):
             self._version, self._seen = self._load(None, ()), None
 
     def get_feature_specification(self) -> Any:
-        return as_specs(self._model.preprocessor.get_in_feature_specification(PREDICT))
+        preprocessor = task_models(self._model)[self._task].preprocessor
+        return as_specs(preprocessor.get_in_feature_specification(PREDICT))
 
     def _load_newer(self) -> Version | None:
         if not self._has_source:
@@ -67,13 +81,15 @@ class CheckpointPredictor(AbstractPredictor):
 
     def _load(self, reader: Reader | None, optional_features: Collection[str]) -> Version:
         with tf.Graph().as_default():
-            graph = build_predict_graph(self._model, optional_features)
+            # Every task, as in an export: the streams of `step_seed` follow from what is built.
+            whole = build_serving_graph(self._model, optional_features)
             session = tf1.Session(config=tf1.ConfigProto(allow_soft_placement=True))
             if reader:
-                graph.saver.restore(session, reader.prefix)
+                whole.saver.restore(session, reader.prefix)
             else:
                 session.run(tf1.global_variables_initializer())
-            session.run(graph.init_op)
+            session.run(whole.init_op)
+        graph = whole.tasks[self._task]
         run = session_runner(
             session,
             [tensor.name for tensor in graph.inputs.values()],

@@ -12,6 +12,7 @@ from t2r import files
 from t2r.errors import ExportError
 from t2r.log import logger
 from t2r.manifest.export import (
+    DEFAULT_SIGNATURE,
     LITERT_FILE,
     Manifest,
     is_version,
@@ -21,6 +22,7 @@ from t2r.manifest.export import (
 )
 from t2r.serving.inputs import InputChecker
 from t2r.serving.predictor import AbstractPredictor, Outputs, Version
+from t2r.serving.signatures import UnknownSignatureError, warn_of_unchosen_task
 
 Runner = Callable[[list[np.ndarray]], Outputs]
 
@@ -31,10 +33,11 @@ class ExportPredictor(AbstractPredictor):
     _error = ExportError
 
     def __init__(
-        self, export_dir: files.PathLike, timeout: float = 0, signature: str = "serving_default"
+        self, export_dir: files.PathLike, timeout: float = 0, signature: str | None = None
     ) -> None:
         super().__init__(export_dir, timeout)
-        self._signature = signature
+        self._signature = DEFAULT_SIGNATURE if signature is None else signature
+        self._warns_of_tasks = signature is None
         self._skipped: dict[str, tuple[Any, str]] = {}  # How each looked then, and why.
 
     @abc.abstractmethod
@@ -55,6 +58,8 @@ class ExportPredictor(AbstractPredictor):
                 try:
                     return self._load(path)
                 except (ExportError, OSError) as error:
+                    if isinstance(error, UnknownSignatureError) and not current:
+                        raise
                     self._skipped[path] = appearance, str(error)
                     logger.warning("Skipping %s until it changes. %s", path, str(error))
         reasons = [why for _, why in self._skipped.values()]
@@ -68,7 +73,7 @@ class ExportPredictor(AbstractPredictor):
         return "It holds no export. Check the path, or make one with: t2r export MODEL_DIR"
 
     def _load(self, path: str) -> Version:
-        manifest = read_manifest(path)
+        manifest = read_manifest(path).for_signature(self._signature)
         self._refuse_other_specs(path, manifest)
         verify_files(path, manifest)
         keys, run = self._open(path)
@@ -80,12 +85,17 @@ class ExportPredictor(AbstractPredictor):
         # The first call is slow. A model may reject zeros, and that is no reason to refuse it.
         with contextlib.suppress(Exception):
             run(check(check.example()))
+        if self._warns_of_tasks:
+            warn_of_unchosen_task(manifest.tasks, path)
+            self._warns_of_tasks = len(manifest.tasks) < 2
         return Version(path, manifest, check, run)
 
     def _refuse_other_specs(self, path: str, manifest: Manifest) -> None:
         if self._version is None:
             return
-        old, new = (_interface(each) for each in (self._version.manifest, manifest))
+        old, new = (
+            _interface(each, self._signature) for each in (self._version.manifest, manifest)
+        )
         lines = [
             f"  {key}: {old.get(key, 'absent')} is loaded, and it has {new.get(key, 'none')}"
             for key in sorted(old | new)
@@ -97,9 +107,11 @@ class ExportPredictor(AbstractPredictor):
             )
 
 
-def _interface(manifest: Manifest) -> dict[str, str]:
+def _interface(manifest: Manifest, signature: str) -> dict[str, str]:
     parts = {"": manifest.feature_spec, "output ": manifest.output_spec}
-    return {
+    # After the tasks are reordered, `serving_default` may run another one with the same specs.
+    task = {"the task": manifest.task_of(signature)} if manifest.tasks else {}
+    return task | {
         f"{part}{key}": f"{spec.dtype} {spec.example_shape}"
         for part, specs in parts.items()
         for key, spec in specs.items()
@@ -124,13 +136,8 @@ def open_export(path: str, signature: str | None = None) -> ExportPredictor:
         path = latest
     newest = path if is_version(path) else next(reversed(list_versions(path)), path)
     is_litert = files.exists(os.path.join(newest, LITERT_FILE))
-    if is_litert and signature:
-        raise ExportError(f"{path} is a LiteRT export, with one signature. Leave --signature out.")
-    predictor = (
-        serving.LiteRTPredictor(path)
-        if is_litert
-        else serving.ExportedSavedModelPredictor(path, signature=signature or "serving_default")
-    )
+    kind = serving.LiteRTPredictor if is_litert else serving.ExportedSavedModelPredictor
+    predictor = kind(path, signature=signature)
     if not predictor._refresh():
         raise predictor._nothing_loaded()
     return predictor

@@ -1,17 +1,19 @@
 """A model's PREDICT graph, as both an export and a `CheckpointPredictor` use it."""
 
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Protocol
 
 from t2r.compat import PREDICT, tf, tf1
 from t2r.compat.graphs import PYTHON_OPS, ancestors
-from t2r.manifest.export import Manifest
+from t2r.manifest.export import DEFAULT_SIGNATURE, Manifest, TaskSpecs
 from t2r.manifest.run import start_behind
 from t2r.manifest.spec import Specs, StoredSpec
 from t2r.numerics.seeds import seeded
 from t2r.specs import TensorSpecStruct, make_placeholders
 from t2r.specs.transform import as_specs
+
+MakeInputs = Callable[[TensorSpecStruct], TensorSpecStruct]
 
 
 class Model(Protocol):
@@ -42,6 +44,24 @@ class PredictGraph:
         )
 
 
+@dataclasses.dataclass(frozen=True)
+class ServingGraph:
+    """All of a model's tasks, over one set of variables."""
+
+    tasks: dict[str, PredictGraph]
+    saver: Any
+    init_op: tf.Operation
+    manifest: Manifest
+
+    def task(self, signature: str) -> PredictGraph:
+        return self.tasks[self.manifest.task_of(signature)]
+
+
+def task_models(model: Model) -> dict[str, Model]:
+    """A multi-task model's tasks. Any other model is one task, named ''."""
+    return getattr(model, "task_models", None) or {"": model}
+
+
 def optional_features_behind(model_dir: str, step: int | None) -> list[str]:
     """The optional features that a checkpoint in `model_dir` was trained with."""
     start = start_behind(model_dir, step or 0)
@@ -51,7 +71,7 @@ def optional_features_behind(model_dir: str, step: int | None) -> list[str]:
 def build_predict_graph(
     model: Model,
     optional_features: Collection[str],
-    make_inputs: Callable[[TensorSpecStruct], TensorSpecStruct] = make_placeholders,
+    make_inputs: MakeInputs = make_placeholders,
 ) -> PredictGraph:
     """Builds inputs, preprocessor and network in the default graph."""
     preprocessor, config = model.preprocessor, model.get_run_config()
@@ -66,7 +86,7 @@ def build_predict_graph(
     with seeded(config.tf_random_seed or 0, 0):
         features, _ = preprocessor.preprocess(inputs, None, PREDICT)
         spec = model.model_fn(features, None, PREDICT, config, {})
-    outputs = getattr(spec.export_outputs["serving_default"], "outputs", spec.predictions)
+    outputs = getattr(spec.export_outputs[DEFAULT_SIGNATURE], "outputs", spec.predictions)
     used = set(ancestors(spec.predictions.values())) | set(ancestors(outputs.values()))
     python_ops = [op.name for op in used if op.type in PYTHON_OPS]
     manifest = Manifest(
@@ -87,6 +107,31 @@ def build_predict_graph(
         init_op=spec.scaffold.local_init_op or tf1.train.Scaffold.default_local_init_op(),
         manifest=manifest,
         python_ops=sorted(python_ops),
+    )
+
+
+def build_serving_graph(
+    model: Model,
+    optional_features: Collection[str],
+    make_inputs: Mapping[str, MakeInputs] | None = None,
+) -> ServingGraph:
+    """Builds every task in the default graph. `make_inputs` is by task."""
+    tasks = {}
+    for name, task in task_models(model).items():
+        prefix = f"{name}/" if name else ""
+        optional = [key.removeprefix(prefix) for key in optional_features if key.startswith(prefix)]
+        inputs = make_inputs[name] if make_inputs else make_placeholders
+        tasks[name] = build_predict_graph(task, optional, inputs)
+    graphs = list(tasks.values())
+    specs = {
+        name: TaskSpecs(m.feature_spec, m.label_spec, m.output_spec)
+        for name, m in ((name, graph.manifest) for name, graph in tasks.items() if name)
+    }
+    return ServingGraph(
+        tasks,
+        saver=graphs[-1].saver,  # Built at first use, so it holds the variables of all.
+        init_op=tf.group([graph.init_op for graph in graphs]),
+        manifest=dataclasses.replace(graphs[0].manifest, tasks=specs),
     )
 
 

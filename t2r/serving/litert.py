@@ -9,9 +9,10 @@ import numpy as np
 
 from t2r import files
 from t2r.errors import ExportError, missing_extra
-from t2r.manifest.export import LITERT_FILE
+from t2r.manifest.export import DEFAULT_SIGNATURE, LITERT_FILE
 from t2r.serving.exported import ExportPredictor, Runner
 from t2r.serving.predictor import Outputs
+from t2r.serving.signatures import UnknownSignatureError, require_signature
 
 
 class LiteRTPredictor(ExportPredictor):
@@ -23,12 +24,17 @@ class LiteRTPredictor(ExportPredictor):
         export_dir: One version, or a folder of versions.
         timeout: How many seconds `restore` waits for a first version.
         num_threads: For one call. One is fastest for small models.
+        signature: Which task of a multi-task export to run; by default the first.
     """
 
     def __init__(
-        self, export_dir: files.PathLike, timeout: float = 0, num_threads: int = 1
+        self,
+        export_dir: files.PathLike,
+        timeout: float = 0,
+        num_threads: int = 1,
+        signature: str | None = None,
     ) -> None:
-        super().__init__(export_dir, timeout)
+        super().__init__(export_dir, timeout, signature)
         self._num_threads = num_threads
 
     def _as_specs(self, specs: Any) -> Any:
@@ -41,21 +47,44 @@ class LiteRTPredictor(ExportPredictor):
                 f"{path} has no {LITERT_FILE}. Run: t2r export MODEL_DIR --format litert"
             )
         try:
-            return litert_runner(files.read_bytes(file), self._num_threads)
+            return litert_runner(files.read_bytes(file), self._signature, self._num_threads, path)
+        except UnknownSignatureError:
+            raise
         except (ValueError, RuntimeError) as error:
             raise ExportError(
                 f"{file} does not load ({error}). Export or copy it again."
             ) from error
 
 
-def litert_runner(model: bytes, num_threads: int = 1) -> tuple[Sequence[str], Runner]:
-    """A model's input keys, and a function of their arrays that any thread may call."""
+def litert_runner(
+    model: bytes, signature: str, num_threads: int = 1, source: str = "The model"
+) -> tuple[Sequence[str], Runner]:
+    """A signature's input keys, and a function of their arrays that any thread may call."""
     try:
         from ai_edge_litert.interpreter import Interpreter
     except ImportError as error:
         raise missing_extra("LiteRT", "ai-edge-litert", "litert") from error
     interpreter = Interpreter(model_content=model, num_threads=num_threads)
-    signature = interpreter.get_signature_runner("serving_default")
+    signatures = interpreter.get_signature_list()
+    require_signature(signature, signatures, source)
+    if len(signatures) == 1:
+        return _direct_runner(interpreter)
+    return _signature_runner(interpreter.get_signature_runner(signature))
+
+
+def _signature_runner(call: Any) -> tuple[Sequence[str], Runner]:
+    keys, lock = list(call.get_input_details()), threading.Lock()
+
+    def run(arrays: list[np.ndarray]) -> Outputs:
+        with lock:
+            return call(**dict(zip(keys, arrays, strict=True)))
+
+    return keys, run
+
+
+def _direct_runner(interpreter: Any) -> tuple[Sequence[str], Runner]:
+    """Faster, as it allocates only for new shapes; but these calls reach the first graph alone."""
+    signature = interpreter.get_signature_runner(DEFAULT_SIGNATURE)
     inputs = {key: each["index"] for key, each in signature.get_input_details().items()}
     outputs = [(key, each["index"]) for key, each in signature.get_output_details().items()]
     del signature  # The interpreter refuses to run while anything else refers to its buffers.

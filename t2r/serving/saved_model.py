@@ -13,6 +13,7 @@ from t2r.compat.sessions import make_callable
 from t2r.errors import ExportError
 from t2r.serving.exported import ExportPredictor, Runner
 from t2r.serving.predictor import Outputs
+from t2r.serving.signatures import require_signature
 
 
 class ExportedSavedModelPredictor(ExportPredictor):
@@ -21,7 +22,7 @@ class ExportedSavedModelPredictor(ExportPredictor):
     Args:
         export_dir: One version, or a folder of versions such as `run/export/latest`.
         timeout: How many seconds `restore` waits for a first version.
-        signature: Which of the export's signatures to run.
+        signature: Which of the export's signatures to run, such as a task of a multi-task model.
     """
 
     def _open(self, path: str) -> tuple[Sequence[str], Runner]:
@@ -30,10 +31,7 @@ class ExportedSavedModelPredictor(ExportPredictor):
         try:
             with session.graph.as_default():
                 signatures = tf1.saved_model.load(session, ["serve"], path).signature_def
-            if self._signature not in signatures:
-                raise ExportError(
-                    f"{path} has the signatures {sorted(signatures)}, and no '{self._signature}'."
-                )
+            require_signature(self._signature, signatures, path)
         except (tf.errors.OpError, OSError, RuntimeError, ValueError, DecodeError) as error:
             session.close()
             if isinstance(error, ExportError):
