@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 __all__ = [
     "CheckpointError",
@@ -66,6 +67,15 @@ def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to `name`, or '' if none is near."""
     nearest = difflib.get_close_matches(name, list(choices), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def require_instance(value: Any, kind: type, setting: str) -> Any:
+    if not isinstance(value, kind):
+        raise ConfigError(
+            f"{setting} is {value!r}; expected an instance of {kind.__name__}. "
+            "In gin, write @Name() with the parentheses."
+        )
+    return value
 
 
 def missing_extra(purpose: str, package: str, extra: str) -> InstallError:

@@ -13,10 +13,10 @@ VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"  # Ends each variable's key in an object-b
 TRAINING_STATE = "t2r_training_state"
 
 _COUNTER = re.compile(
-    r"(.*/)?(global_step|beta[12]_power(_\d+)?|save_counter|_CHECKPOINTABLE_OBJECT_GRAPH)"
-    r"|(optimizer|keras_api|training(_\d+)?/[A-Z]\w*)/.*"
+    r"(.*/)?(global_step|task_step|beta[12]_power(_\d+)?|save_counter)"
+    r"|(.*/)?_CHECKPOINTABLE_OBJECT_GRAPH|(optimizer|keras_api|training(_\d+)?/[A-Z]\w*)/.*"
 )
-_SLOT = re.compile(r"(.+?)(/part_\d+|/t_\d+)?/[A-Z]\w*")
+_SLOT = re.compile(r"(.+?)(/part_\d+|/t_\d+)?/[A-Z][\w-]*")
 _KERAS_SLOT = re.compile(r"training(?:_\d+)?/[A-Z]\w*/(.+)()/\w+")
 
 VariableFilter = Callable[[Any], bool] | str | Collection[str]

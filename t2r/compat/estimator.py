@@ -57,7 +57,6 @@ def _supply_removed_names() -> None:
     _supply("tensorflow.python.tpu.tpu_embedding", **parameters)
     _supply("tensorflow.python.tpu.tpu_embedding_gradient")
     _supply("tensorflow.python.tpu.session_support")
-    os.environ.setdefault("TF_TPU_GRACEFUL_SHUTDOWN_MODE", "")
     for name, stand_in in parameters.items():
         if not hasattr(tf1.tpu.experimental, name):
             setattr(tf1.tpu.experimental, name, stand_in)
@@ -73,6 +72,8 @@ def _attach(api: types.ModuleType, parent: types.ModuleType, import_name: str) -
 
 def _load() -> Any:
     keras.use_legacy_keras()
+    # That hook is gone from later versions, and on 2.15 it would write checkpoints unchecked.
+    os.environ.setdefault("TF_TPU_GRACEFUL_SHUTDOWN_MODE", "")
     if not HAS_OWN_ESTIMATOR:
         _supply_removed_names()
     v1, v2 = (

@@ -83,6 +83,13 @@ def watch_layers(training: bool) -> Iterator[list[Any]]:
         backend._SEED_GENERATOR.generator = outer
 
 
+def restart_automatic_names() -> None:
+    """The next unnamed `Dense` in the default graph is 'dense' again."""
+    from tf_keras.src import backend
+
+    backend.PER_GRAPH_OBJECT_NAME_UIDS.pop(tf1.get_default_graph(), None)
+
+
 def updates_of(layer: Any) -> list[Any]:
     """A layer's own update ops, without those of the layers inside it."""
     if not layer.trainable and not layer.stateful:

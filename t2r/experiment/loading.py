@@ -12,11 +12,10 @@ from t2r.checkpoints import folder
 from t2r.config import parse_gin
 from t2r.config.parsing import add_module_path
 from t2r.config.state import bound_value
-from t2r.errors import ConfigError
+from t2r.errors import ConfigError, require_instance
 from t2r.experiment.entry import entry_point
 from t2r.manifest.run import read_starts, start_behind
 from t2r.models import AbstractT2RModel
-from t2r.training.arguments import require_instance
 
 for _name in ("CheckpointPredictor", "ExportedSavedModelPredictor", "LiteRTPredictor"):
     gin.external_configurable(getattr(serving, _name), module="t2r.serving")

@@ -8,6 +8,8 @@ from t2r.models.cloning import BehaviorCloningModel
 from t2r.models.critic import CEMCriticModel
 from t2r.models.families import ClassificationModel, CriticModel, RegressionModel
 from t2r.models.mlp import MLPRegressionModel
+from t2r.models.multi_optimizer import MultiOptimizer, OptimizerGroup
+from t2r.models.multi_task import MultiTaskModel, Task
 from t2r.models.optimizers import (
     create_adam_optimizer,
     create_constant_learning_rate,
@@ -18,16 +20,32 @@ from t2r.models.optimizers import (
     create_warmup_cosine_learning_rate,
 )
 from t2r.models.reward import RewardModel
+from t2r.models.schedulers import (
+    ConstantScheduler,
+    PiecewiseScheduler,
+    RoundRobinScheduler,
+    TaskScheduler,
+)
+from t2r.models.tpu import TPUT2RModelWrapper
 
 __all__ = [
     "AbstractT2RModel",
     "BehaviorCloningModel",
     "CEMCriticModel",
     "ClassificationModel",
+    "ConstantScheduler",
     "CriticModel",
     "MLPRegressionModel",
+    "MultiOptimizer",
+    "MultiTaskModel",
+    "OptimizerGroup",
+    "PiecewiseScheduler",
     "RegressionModel",
     "RewardModel",
+    "RoundRobinScheduler",
+    "TPUT2RModelWrapper",
+    "Task",
+    "TaskScheduler",
     "create_adam_optimizer",
     "create_constant_learning_rate",
     "create_exp_decaying_learning_rate",

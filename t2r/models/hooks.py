@@ -5,8 +5,8 @@ import os
 from typing import Any, TypeAlias
 
 from t2r import files
-from t2r.checkpoints.warm_start import Report
-from t2r.compat import EVAL, tf1
+from t2r.checkpoints import warm_start
+from t2r.compat import EVAL, TRAIN, tf1
 from t2r.config import GinConfigSaverHook
 from t2r.log import logger
 from t2r.manifest.versioned import write_versioned
@@ -28,8 +28,10 @@ def output_dir(mode: str, config: Any, params: dict[str, Any]) -> str | None:
 
 
 def recording_hooks(model: Any, mode: str, folder: str | None) -> list[Hook]:
-    """Saves the config, and starts and runs the model's TensorFlow 2 summary writers."""
+    """Saves the config and the warm start's report, and runs TensorFlow 2 summary writers."""
     hooks: list[Hook] = [GinConfigSaverHook(folder)] if folder else []
+    if folder and mode == TRAIN:
+        hooks.append(_WarmStartReportHook(folder))
     if (init_ops := getattr(model, "writer_init_ops", {}).get(mode)) is not None:
         hooks.append(_RunAtStart(init_ops))
         if summary_ops := tf1.summary.all_v2_summary_ops():
@@ -55,14 +57,17 @@ class SummaryWriterHook(Hook):
         return tf1.train.SessionRunArgs(self._ops)
 
 
-class WarmStartReportHook(Hook):
+class _WarmStartReportHook(Hook):
     """Tells what the warm start loaded, once it has."""
 
-    def __init__(self, report: Report, model_dir: str) -> None:
-        self._report = report
+    def __init__(self, model_dir: str) -> None:
         self._path = os.path.join(model_dir, "warm_start")
 
+    def begin(self) -> None:
+        self._report = warm_start.report()
+
     def after_create_session(self, session: Any, coord: Any) -> None:
-        logger.info("%s", self._report.text(whole=False))
-        files.write_atomically(f"{self._path}.txt", self._report.text(whole=True) + "\n")
-        write_versioned(f"{self._path}.json", 1, dataclasses.asdict(self._report))
+        if self._report:
+            logger.info("%s", self._report.text(whole=False))
+            files.write_atomically(f"{self._path}.txt", self._report.text(whole=True) + "\n")
+            write_versioned(f"{self._path}.json", 1, dataclasses.asdict(self._report))

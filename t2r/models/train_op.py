@@ -1,11 +1,12 @@
 """From a loss to one training step."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gin
 
-from t2r.checkpoints.names import AVERAGE, VariableFilter, select
+from t2r.checkpoints.names import AVERAGE, TRAINING_STATE, VariableFilter, select
 from t2r.compat import tf, tf1
 from t2r.errors import ConfigError, ModelError
 
@@ -85,17 +86,40 @@ def _summarize(pairs: Gradients) -> None:
     tf1.summary.scalar("gradient_norm", tf.linalg.global_norm([g for g, _ in pairs]))
 
 
-def with_moving_averages(train_op: Any, decay: float) -> tuple[tf.Operation, tf.Operation]:
-    """Returns the step followed by averaging, and an op that sets the averages to the weights."""
-    variables = [variable for variable in tf1.trainable_variables() if variable.dtype.is_floating]
-    if taken := [v.name for v in tf1.global_variables() if v.name.endswith(f"{AVERAGE}:0")]:
-        raise ModelError(
-            f"The model has its own '{taken[0]}', a name that use_avg_model_params needs. Give "
-            "its ExponentialMovingAverage another name=."
-        )
-    # With the step, early decay is (1 + step) / (10 + step), so the random start soon fades.
-    averages = tf.train.ExponentialMovingAverage(decay, tf1.train.get_or_create_global_step())
-    with tf.control_dependencies([train_op]):
-        step = averages.apply(variables)
-    with tf.init_scope():
-        return step, tf.group([averages.average(v).assign(v) for v in variables])
+@contextlib.contextmanager
+def recording_training_state() -> Iterator[None]:
+    """Marks what a warm start leaves fresh: the step, and all that is created inside."""
+    known = {variable.ref() for variable in tf1.global_variables()}
+    yield
+    added = [variable for variable in tf1.global_variables() if variable.ref() not in known]
+    recorded = {variable.ref() for variable in tf1.get_collection(TRAINING_STATE)}
+    for variable in [tf1.train.get_or_create_global_step(), *added]:
+        if variable.ref() not in recorded:
+            recorded.add(variable.ref())
+            tf1.add_to_collection(TRAINING_STATE, variable)
+
+
+class MovingAverages:
+    """Of all the trainable variables that exist by now."""
+
+    def __init__(self, decay: float) -> None:
+        self._variables = [each for each in tf1.trainable_variables() if each.dtype.is_floating]
+        ours = {variable.ref() for variable in tf1.get_collection(TRAINING_STATE)}
+        for variable in tf1.global_variables():
+            if variable.name.endswith(f"{AVERAGE}:0") and variable.ref() not in ours:
+                raise ModelError(
+                    f"The model has its own '{variable.name}', a name that use_avg_model_params "
+                    "needs. Give its ExponentialMovingAverage another name=."
+                )
+        # With the step, early decay is (1 + step) / (10 + step), so the random start soon fades.
+        step = tf1.train.get_or_create_global_step()
+        self._averages = tf.train.ExponentialMovingAverage(decay, step)
+
+    def after(self, train_op: Any) -> tf.Operation:
+        """The step, followed by averaging."""
+        with recording_training_state(), tf.control_dependencies([train_op]):
+            return self._averages.apply(self._variables)
+
+    def reset(self) -> tf.Operation:
+        """Sets the averages to the weights."""
+        return tf.group([self._averages.average(each).assign(each) for each in self._variables])

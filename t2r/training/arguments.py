@@ -6,21 +6,12 @@ from typing import Any
 
 from t2r import files
 from t2r.checkpoints.retention import KeepRule
-from t2r.config.state import call_with_defaults
+from t2r.config.state import bound_value, call_with_defaults
 from t2r.data import AbstractInputGenerator
-from t2r.errors import ConfigError
-from t2r.models import AbstractT2RModel, registered
-from t2r.training import cluster
+from t2r.errors import ConfigError, require_instance
+from t2r.models import AbstractT2RModel, MultiTaskModel, registered
+from t2r.training import cluster, mirrored, tpu_system
 from t2r.training.hook_builders import HookBuilder
-
-
-def require_instance(value: Any, kind: type, setting: str) -> Any:
-    if not isinstance(value, kind):
-        raise ConfigError(
-            f"{setting} is {value!r}; expected an instance of {kind.__name__}. "
-            "In gin, write @Name() with the parentheses."
-        )
-    return value
 
 
 def as_list(given: Any) -> list[Any]:
@@ -65,12 +56,11 @@ def _blaming(setting: str) -> Iterator[None]:
 
 def run_config(model: AbstractT2RModel, model_dir: files.PathLike | None) -> Any:
     cluster.check_tf_config()
-    if model.is_device_tpu:
-        raise ConfigError("t2r cannot train on a TPU yet. Set device_type to 'cpu' or 'gpu'.")
+    _check_tpu_is_meant(model)
     with _blaming("tf.estimator.RunConfig"):
-        config = model.get_run_config()
-    if config.train_distribute or config.eval_distribute:
-        raise ConfigError("t2r cannot train with a distribution strategy yet. Leave it unset.")
+        config = model.get_tpu_run_config() if model.is_device_tpu else model.get_run_config()
+    mirrored.check_strategy(config)
+    _check_fit(model, config)
     if not (model_dir or config.model_dir):
         raise ConfigError(
             "A run needs a folder of its own. Pass --model_dir, or model_dir in Python."
@@ -82,6 +72,27 @@ def run_config(model: AbstractT2RModel, model_dir: files.PathLike | None) -> Any
     return config.replace(
         model_dir=path, session_config=config.session_config or model.get_session_config()
     )
+
+
+def _check_fit(model: AbstractT2RModel, config: Any) -> None:
+    if isinstance(model, MultiTaskModel) and (config.train_distribute or config.num_ps_replicas):
+        raise ConfigError(
+            "A MultiTaskModel trains in one process, on one device. Unset TF_CONFIG and "
+            "tf.estimator.RunConfig.train_distribute."
+        )
+    if model.is_device_tpu and config.num_ps_replicas:
+        raise ConfigError("One process drives a TPU, with no parameter server. Unset TF_CONFIG.")
+
+
+def _check_tpu_is_meant(model: AbstractT2RModel) -> None:
+    is_named = bound_value(registered.TPURunConfig, "master") or bound_value(
+        tpu_system.find_tpu, "name"
+    )
+    if is_named and not model.is_device_tpu:
+        raise ConfigError(
+            "A TPU is named (--master, --tpu or their bindings), but the model would not use it. "
+            f"Set {type(model).__name__}.device_type = 'tpu'."
+        )
 
 
 def count(value: Any, setting: str) -> int | None:

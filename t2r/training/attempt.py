@@ -1,4 +1,4 @@
-"""One call of `Estimator.train`, with t2r's hooks and the fastest way to take its steps."""
+"""One call of `Estimator.train`, with t2r's hooks and checks around it."""
 
 import dataclasses
 import os
@@ -12,23 +12,24 @@ from t2r import files
 from t2r.checkpoints.reader import Reader
 from t2r.checkpoints.recovery import Survey
 from t2r.checkpoints.saver import CheckedSaver, MisfitError, registered_saver
-from t2r.compat import TRAIN, tf, tf1
+from t2r.compat import tf, tf1
 from t2r.compat.estimator import before_training
 from t2r.config.state import changed_settings
 from t2r.data import AbstractInputGenerator
 from t2r.errors import DataError
 from t2r.log import logger
 from t2r.manifest.run import read_starts
-from t2r.numerics.seeds import seed_or_random
+from t2r.models import MultiTaskModel
 from t2r.training import cluster
-from t2r.training.loop import InGraphLoop, StepByStep
+from t2r.training.program import Program
 from t2r.training.progress import ProgressHook
 from t2r.training.recording import StartRecordHook, SummaryHook
 from t2r.training.run import Run, explaining_input_errors
 from t2r.training.saving import CheckpointHook, Saving
 from t2r.training.speed import TrainingSpeed
-from t2r.training.step_graph import CannotLoop
 from t2r.training.steps import Steps, non_finite
+from t2r.training.task_program import TaskProgram
+from t2r.training.tpu_program import TPUProgram
 
 _NON_FINITE_OP = re.compile(r"(?:Nan|Infinity) in summary histogram.*|.*Tensor had .*(?:NaN|Inf).*")
 
@@ -36,7 +37,7 @@ _NON_FINITE_OP = re.compile(r"(?:Nan|Infinity) in summary histogram.*|.*Tensor h
 @dataclasses.dataclass(frozen=True)
 class Training:
     run: Run
-    generator: AbstractInputGenerator
+    generators: Sequence[AbstractInputGenerator]  # One, or one for each task.
     hook_builders: Sequence[Any]
     saving: Saving
     speed: TrainingSpeed
@@ -50,7 +51,7 @@ class Attempt:
         self._checkpoints = CheckpointHook(
             run, self._steps, training.saving, found.step if found.newest else None
         )
-        self._optional_features: list[str] = []
+        self._program = _kind_of_program(run.model)(run, training.generators, training.speed, found)
 
     def train_in_cluster(self) -> int:
         """Returns how many steps this task took."""
@@ -66,15 +67,8 @@ class Attempt:
         return self._steps.calls
 
     def train(self) -> None:
-        run, steps, generator = self._run, self._steps, self._training.generator
-        speed = self._training.speed
-        estimator = run.estimator(
-            self._model_fn,
-            cluster.session_config(run)
-            if run.in_cluster
-            else speed.session_config(run.config.session_config),
-            **self._input_params(),
-        )
+        run, steps, program = self._run, self._steps, self._program
+        estimator = program.estimator()
         before_training(estimator, self._finish_spec)
         self._added = run.build_hooks(self._training.hook_builders, estimator)
         added = [
@@ -84,13 +78,13 @@ class Attempt:
         hooks = [steps, progress, *added]
         if run.config.is_chief:
             hooks[1:1] = (
-                StartRecordHook(run, steps, self._optional_features),
+                StartRecordHook(run, steps, program.optional_features),
                 SummaryHook(run, steps),
             )
             hooks.append(self._checkpoints)
         try:
-            with explaining_input_errors(generator):
-                estimator.train(self._input_fn, hooks)
+            with explaining_input_errors(*program.generators):
+                program.train(estimator, hooks)
         except tf.errors.InvalidArgumentError as error:
             if cause := _NON_FINITE_OP.search(error.message):
                 raise non_finite(
@@ -101,9 +95,8 @@ class Attempt:
             progress.end()
             self._checkpoints.close()
         if not steps.calls and not run.interrupts.pending:
-            raise DataError(
-                f"The training data of {type(generator).__name__} holds no batch. Check its source."
-            )
+            source = steps.driver.task or type(program.generators[0]).__name__
+            raise DataError(f"The training data of {source} holds no batch. Check its source.")
         if run.max_steps and steps.step < run.max_steps and not run.interrupts.pending:
             logger.warning(
                 "Training ended at step %d of %d: the input ran out, or a hook asked to stop.",
@@ -111,43 +104,12 @@ class Attempt:
                 run.max_steps,
             )
 
-    def _input_params(self) -> dict[str, Any]:
-        config, step = self._run.config, self._found.step
-        workers = config.num_worker_replicas if self._run.in_cluster else 1
-        # The batches that this task has used: one for every step, or for its share of the steps.
-        shared = 1 if self._run.model.use_sync_replicas_optimizer else workers
-        return {
-            "batch_size": self._training.generator.batch_size,
-            "seed": seed_or_random(config.tf_random_seed),
-            "start_step": step // shared,
-            "shard_index": config.global_id_in_cluster if self._run.in_cluster else 0,
-            "num_shards": workers,
-        }
-
-    def _input_fn(self, params: dict[str, Any]) -> Any:
-        generator = self._training.generator
-        generator.set_specification_from_model(self._run.model, TRAIN)
-        # Threads of its own, so that the input keeps its parallelism when the session has none.
-        options = tf.data.Options()
-        options.threading.private_threadpool_size = 0
-        self._dataset = generator.create_dataset_input_fn(TRAIN)(params).with_options(options)
-        self._optional_features[:] = generator.optional_features_read
-        return self._dataset.prefetch(2)
-
-    def _model_fn(self, features: Any, labels: Any, mode: str, config: Any, params: Any) -> Any:
-        self._inputs = tf.nest.flatten((features, labels))
-        return self._run.model.model_fn(features, labels, mode, config, params)
-
     def _finish_spec(self, spec: Any) -> Any:
         saver = CheckedSaver(registered_saver(spec.scaffold), resuming=True)
         if self._run.config.is_chief:
             self._prepare_folder(saver)
         hooks = [*self._added, *spec.training_hooks, *spec.training_chief_hooks]
-        summary = spec.scaffold.summary_op
-        step = StepByStep(
-            spec.train_op, spec.loss, tf1.summary.merge_all() if summary is None else summary
-        )
-        driver = self._fastest(step, hooks)
+        driver = self._program.driver(spec, hooks, self._steps)
         self._steps.attach(driver)
         self._checkpoints.attach(saver, list(filter(_is_listener, hooks)))
         scaffold = tf1.train.Scaffold(saver=saver, copy_from_scaffold=spec.scaffold)
@@ -168,34 +130,15 @@ class Attempt:
         if newest and newest.step > 0:
             self._training.saving.publisher.catch_up(newest, is_final=False)
 
-    def _fastest(self, step: StepByStep, hooks: list[Any]) -> StepByStep:
-        speed = self._training.speed
-        if not speed.in_graph_loop:
-            return step
-        try:
-            if self._run.in_cluster:
-                raise CannotLoop("the step spans several processes")
-            if hook := next(filter(_runs_at_each_step, hooks), None):
-                raise CannotLoop(f"the hook {type(hook).__name__} runs at every step")
-            return InGraphLoop(step, self._dataset, self._inputs, speed, self._run.interrupts)
-        except (CannotLoop, TypeError, ValueError) as reason:  # The last two are from tracing it.
-            logger.info(
-                "Training step by step, not in the in-graph loop: %s.",
-                str(reason).partition("\n")[0],
-            )
-            return step
+
+def _kind_of_program(model: Any) -> type[Program]:
+    if isinstance(model, MultiTaskModel):
+        return TaskProgram
+    return TPUProgram if model.is_device_tpu else Program
 
 
 def _is_listener(hook: Any) -> bool:
     return isinstance(hook, tf1.train.CheckpointSaverListener)
-
-
-def _runs_at_each_step(hook: Any) -> bool:
-    base = tf1.train.SessionRunHook
-    return isinstance(hook, base) and any(
-        getattr(type(hook), method) is not getattr(base, method)
-        for method in ("before_run", "after_run")
-    )
 
 
 def _changes_since_last_start(model_dir: str) -> str:

@@ -1,6 +1,7 @@
 """Evaluates one checkpoint on one set of data, or by an `Evaluator`."""
 
 import abc
+import contextlib
 import dataclasses
 import numbers
 from collections.abc import Callable, Sequence
@@ -13,7 +14,10 @@ from t2r.errors import ConfigError, DataError
 from t2r.manifest.run import read_starts
 from t2r.models import AbstractT2RModel
 from t2r.models.hooks import eval_dir
+from t2r.models.multi_task import TaskModel
 from t2r.training.run import Run, explaining_input_errors
+from t2r.training.tpu_input import FullBatches
+from t2r.training.tpu_system import initialize
 
 
 class Interrupted(Exception):
@@ -40,6 +44,11 @@ class Evaluator(abc.ABC):
 class Evaluation(abc.ABC):
     run: Run
     name: str | None
+    task: TaskModel | None = dataclasses.field(default=None, kw_only=True)
+
+    @property
+    def model(self) -> Any:
+        return self.task or self.run.model
 
     @property
     def folder(self) -> str:
@@ -59,11 +68,11 @@ class CustomEvaluation(Evaluation):
     evaluator: Evaluator
 
     def check(self) -> None:
-        self.evaluator.check(self.run.model)
+        self.evaluator.check(self.model)
 
     def __call__(self, prefix: str) -> dict[str, float]:
         metrics = self.evaluator.evaluate(
-            self.run.model, prefix, lambda: bool(self.run.interrupts.pending)
+            self.model, prefix, lambda: bool(self.run.interrupts.pending)
         )
         if self.run.interrupts.pending:
             raise Interrupted
@@ -90,15 +99,19 @@ class DataEvaluation(Evaluation):
                 )
 
     def __call__(self, prefix: str) -> dict[str, float]:
-        estimator = self.run.estimator(self._model_fn, **self._params())
-        watch = _Watch(self)
-        hooks = [watch, *self.hooks, *self.run.build_hooks(self.hook_builders, estimator)]
         with explaining_input_errors(self.generator):
-            results = estimator.evaluate(self._input_fn, self.steps, hooks, prefix, self.name)
+            estimator, input_fn, steps = self._prepare()
+            built = self.run.build_hooks(self.hook_builders, estimator)
+            hooks = [_Watch(self), *self.hooks, *built]
+            results = estimator.evaluate(input_fn, steps, hooks, prefix, self.name)
         del results["global_step"]
         return {
             name: float(value) for name, value in results.items() if isinstance(value, numbers.Real)
         }
+
+    def _prepare(self) -> tuple[Any, Callable[..., Any], int | None]:
+        """The Estimator, its `input_fn`, and the number of steps."""
+        return self.run.estimator(self._model_fn, **self._params()), self._input_fn, self.steps
 
     def _params(self) -> dict[str, Any]:
         # The same seed each time, so that checkpoints are compared on the same data.
@@ -108,17 +121,37 @@ class DataEvaluation(Evaluation):
             "eval_steps": self.steps,
         }
         for start in read_starts(self.run.model_dir)[-1:]:
-            params["optional_features"] = start.optional_features
+            prefix = f"{self.task.name}/" if self.task else ""
+            params["optional_features"] = [
+                key.removeprefix(prefix)
+                for key in start.optional_features
+                if key.startswith(prefix)
+            ]
         return params | ({"eval_name": self.name} if self.name else {})
 
     def _input_fn(self, params: dict[str, Any]) -> tf.data.Dataset:
-        self.generator.set_specification_from_model(self.run.model, EVAL)
-        return self.generator.create_dataset_input_fn(EVAL)(params)
+        self.generator.set_specification_from_model(self.model, EVAL)
+        with self.task.gin_scope() if self.task else contextlib.nullcontext():
+            return self.generator.create_dataset_input_fn(EVAL)(params)
 
     def _model_fn(self, features: Any, labels: Any, mode: str, config: Any, params: Any) -> Any:
-        spec = self.run.model.model_fn(features, labels, mode, config, params)
+        spec = self.model.model_fn(features, labels, mode, config, params)
+        if params.get("use_tpu"):
+            return spec
         batch_size = tf.shape(tf.nest.flatten([features, labels])[0])[0]
         return spec._replace(loss=_weighted_by_batch(spec.loss, batch_size))
+
+
+@dataclasses.dataclass(frozen=True)
+class TPUEvaluation(DataEvaluation):
+    """For a job that has the TPU to itself."""
+
+    def _prepare(self) -> tuple[Any, Callable[..., Any], int | None]:
+        run, params = self.run, self._params()
+        batches = FullBatches(lambda: self._input_fn(params), self.generator.batch_size)
+        steps = batches.count(self.steps)
+        initialize(run.config, run.config.evaluation_master, lambda: run.interrupts.pending)
+        return run.estimator(self._model_fn, on_tpu=True, **params), batches.input_fn, steps
 
 
 def _is_endless(dataset: tf.data.Dataset) -> bool:

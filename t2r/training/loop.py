@@ -8,6 +8,7 @@ summary ops read them outside.
 
 import concurrent.futures
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,8 +31,13 @@ class CompileFailed(Exception):
 class StepByStep:
     """One step in each call: the graph as `model_fn` built it."""
 
+    task: str | None = None  # Whose turn it is, where there are `tasks`.
+    tasks: Sequence[str] = ()
+
     def __init__(self, train_op: Any, loss: tf.Tensor, summary: tf.Tensor | None) -> None:
         self.train_op, self.loss, self.summary = train_op, loss, summary
+        with tf.control_dependencies([train_op]):
+            self.fetches = tf1.train.get_global_step().read_value(), loss
 
     def start(self, session: Any) -> None:
         return

@@ -135,15 +135,21 @@ class Publisher:
             self.publish(checkpoint, self._run.is_last(checkpoint.step), private)
 
     def _merge(self, results: Sequence[Metrics | None]) -> Metrics | None:
-        """Each metric by its name, from the first evaluation that has it; and as NAME/METRIC."""
+        """Each metric as NAME/METRIC, and by its own name from the first evaluation that has it.
+
+        With several tasks, the latter is the mean over the tasks that have it.
+        """
         if len(results) < 2:
             return results[0] if results else None
-        merged: Metrics = {}
+        named: Metrics = {}
+        by_task: dict[str, dict[str | None, float]] = {}
         for evaluation, metrics in zip(self.evaluations, results, strict=True):
-            merged = (metrics or {}) | merged
-            if evaluation.name and metrics:
-                merged |= {f"{evaluation.name}/{name}": value for name, value in metrics.items()}
-        return merged or None
+            task = evaluation.task.name if evaluation.task else None
+            for name, value in (metrics or {}).items():
+                by_task.setdefault(name, {}).setdefault(task, value)
+                named |= {f"{evaluation.name}/{name}": value} if evaluation.name else {}
+        means = {name: sum(each.values()) / len(each) for name, each in by_task.items()}
+        return means | named or None
 
     def _export(self, step: int, prefix: str, metrics: Metrics | None, is_final: bool) -> None:
         result = metrics and {**metrics, "global_step": step}

@@ -37,11 +37,15 @@ class StartRecordHook(tf1.train.SessionRunHook):
 
 
 class SummaryHook(tf1.train.SessionRunHook):
-    """At each multiple of `save_summary_steps`, and at the last step, writes events and a row."""
+    """At each multiple of `save_summary_steps`, and at the last step, writes events and a row.
+
+    A task that is not running then has its summaries written at its next turn.
+    """
 
     def __init__(self, run: Run, steps: Steps) -> None:
         self._run, self._steps = run, steps
         self._metrics = MetricsWriter(run.model_dir)
+        self._waiting: set[str | None] = set()
 
     def after_create_session(self, session: Any, coord: Any) -> None:
         self._events = tf1.summary.FileWriterCache.get(self._run.model_dir)
@@ -57,22 +61,30 @@ class SummaryHook(tf1.train.SessionRunHook):
         self._is_due = period and (
             step // period > self._since[0] // period or self._run.is_last(step)
         )
-        summary = self._steps.driver.summary
-        return tf1.train.SessionRunArgs(summary) if self._is_due and summary is not None else None
+        driver = self._steps.driver
+        if self._is_due:
+            self._waiting = {driver.task, *driver.tasks}
+        is_wanted = driver.task in self._waiting and driver.summary is not None
+        self._waiting.discard(driver.task)
+        return tf1.train.SessionRunArgs(driver.summary) if is_wanted else None
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
-        if not self._is_due:
+        if not self._is_due and not run_values.results:
             return
-        step, now = self._steps.step, time.monotonic()
-        summary = tf1.Summary.FromString(run_values.results or b"")
-        if all(value.tag != "loss" for value in summary.value):
-            summary.value.add(tag="loss", simple_value=self._steps.loss)
-        rate = (step - self._since[0]) / (now - self._since[1])
-        summary.value.add(tag="global_step/sec", simple_value=rate)
-        self._since = step, now
+        step, summary = self._steps.step, tf1.Summary.FromString(run_values.results or b"")
+        progress = self._progress() if self._is_due else {}
+        for tag in progress.keys() - {value.tag for value in summary.value}:
+            summary.value.add(tag=tag, simple_value=progress[tag])
         self._events.add_summary(summary, step)
         scalars = {v.tag: v.simple_value for v in summary.value if v.HasField("simple_value")}
-        self._metrics.write(step, {"loss": self._steps.loss} | scalars)
+        self._metrics.write(step, progress | scalars)
+
+    def _progress(self) -> dict[str, float]:
+        steps, (step, started) = self._steps, self._since
+        self._since = steps.step, time.monotonic()
+        rate = (steps.step - step) / (self._since[1] - started)
+        of_tasks = {f"{task}/loss": loss for task, loss in steps.task_losses.items()}
+        return {"loss": steps.loss, **of_tasks, "global_step/sec": rate}
 
     def end(self, session: Any) -> None:
         self._events.flush()

@@ -5,11 +5,15 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import gin
+
 from t2r.compat import tf
 from t2r.compat.estimator import estimator
+from t2r.compat.tpu import without_master
 from t2r.data import AbstractInputGenerator
 from t2r.models import AbstractT2RModel
 from t2r.training.signals import Interrupts
+from t2r.training.tpu_system import create_tpu_estimator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,19 +35,30 @@ class Run:
         return self.max_steps is not None and step >= self.max_steps
 
     def estimator(
-        self, model_fn: Callable[..., Any] | None = None, session_config: Any = None, **params: Any
+        self,
+        model_fn: Callable[..., Any] | None = None,
+        session_config: Any = None,
+        on_tpu: bool = False,
+        **params: Any,
     ) -> Any:
         """An Estimator whose own summary and logging hooks are off, since t2r brings its own."""
+        scope = gin.current_scope()  # Each replica of a strategy has a thread, and so its own.
 
         def call_model_fn(features: Any, labels: Any, mode: str, params: dict[str, Any]) -> Any:
-            return (model_fn or self.model.model_fn)(features, labels, mode, self.config, params)
+            with gin.config_scope(scope):
+                build = model_fn or self.model.model_fn
+                return build(features, labels, mode, self.config, params)
 
         config = self.config.replace(
             save_summary_steps=None,
             log_step_count_steps=None,
             session_config=session_config or self.config.session_config,
         )
-        return estimator.Estimator(call_model_fn, config=config, params=params)
+        if not self.model.is_device_tpu:
+            return estimator.Estimator(call_model_fn, config=config, params=params)
+        if on_tpu:
+            return create_tpu_estimator(call_model_fn, config, params)
+        return create_tpu_estimator(call_model_fn, without_master(config), params, use_tpu=False)
 
     def build_hooks(self, builders: Iterable[Any] | None, for_estimator: Any) -> list[Any]:
         return [
@@ -54,10 +69,10 @@ class Run:
 
 
 @contextlib.contextmanager
-def explaining_input_errors(generator: AbstractInputGenerator) -> Iterator[None]:
+def explaining_input_errors(*generators: AbstractInputGenerator) -> Iterator[None]:
     try:
         yield
     except tf.errors.OpError as error:
-        if "IteratorGetNext" in error.message:
+        for generator in generators if "IteratorGetNext" in error.message else ():
             generator.explain_failure()
         raise

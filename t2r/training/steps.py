@@ -8,7 +8,7 @@ import numpy as np
 
 from t2r.checkpoints.difference import fold, shorten
 from t2r.checkpoints.reader import is_finite
-from t2r.compat import tf, tf1
+from t2r.compat import tf1
 from t2r.errors import ModelError, NonFiniteError
 from t2r.training.loop import StepByStep
 from t2r.training.run import Run
@@ -27,15 +27,14 @@ class Steps(tf1.train.SessionRunHook):
             n for n in (run.config.save_summary_steps, run.config.save_checkpoints_steps) if n
         ]
         self.step = self.next_step = self.previous_step = self._input_step = start_step
-        self.loss = math.nan
+        self.loss = math.nan  # With several tasks, the mean of their latest.
+        self.task_losses: dict[str, float] = {}
         self.calls = 0
 
     def attach(self, driver: StepByStep) -> None:
         """Called while the graph is built."""
         self.driver = driver
         self._global_step = tf1.train.get_global_step()
-        with tf.control_dependencies([driver.train_op]):
-            self._fetches = self._global_step.read_value(), driver.loss
 
     def after_create_session(self, session: Any, coord: Any) -> None:
         self.step = self.previous_step = int(session.run(self._global_step))
@@ -51,7 +50,7 @@ class Steps(tf1.train.SessionRunHook):
             limits.append(self._run.max_steps - self.step)
         count, feed = self.driver.plan(run_context.session, min(limits, default=2**30))
         self.next_step = self.step + count
-        return tf1.train.SessionRunArgs(self._fetches, feed)
+        return tf1.train.SessionRunArgs(self.driver.fetches, feed)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         self.driver.ran()
@@ -59,7 +58,10 @@ class Steps(tf1.train.SessionRunHook):
         step, loss = run_values.results
         self.previous_step, self.step, self.loss = self.step, int(step), float(loss)
         if not math.isfinite(self.loss):
-            raise _non_finite_loss(run_context.session, self.loss, self.step)
+            raise _non_finite_loss(run_context.session, self.loss, self.step, self.driver.task)
+        if self.driver.task:
+            self.task_losses[self.driver.task] = self.loss
+            self.loss = sum(self.task_losses.values()) / len(self.task_losses)
         if self.step != self.next_step and not self._run.in_cluster:  # Others step it too.
             raise ModelError(
                 f"The train op took the global step from {self.previous_step} to {self.step}; "
@@ -74,13 +76,14 @@ class Steps(tf1.train.SessionRunHook):
         return bool(period and self.step // period > self.previous_step // period)
 
 
-def _non_finite_loss(session: Any, loss: float, step: int) -> NonFiniteError:
+def _non_finite_loss(session: Any, loss: float, step: int, task: str | None) -> NonFiniteError:
     variables = session.graph.get_collection(tf1.GraphKeys.GLOBAL_VARIABLES)
     values = session.run({variable.name.removesuffix(":0"): variable for variable in variables})
     bad = [name for name, value in values.items() if not is_finite(np.asarray(value))]
     state = "left these variables non-finite:" if bad else "left all variables finite."
+    whose = f" of the task '{task}'" if task else ""
     return non_finite(
-        f"The loss is {loss} at step {step - 1}. The update to step {step} {state}", bad
+        f"The loss{whose} is {loss} at step {step - 1}. The update to step {step} {state}", bad
     )
 
 

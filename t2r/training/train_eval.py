@@ -7,19 +7,22 @@ import gin
 
 from t2r import files
 from t2r.checkpoints import folder
+from t2r.checkpoints.folder import Checkpoint
+from t2r.checkpoints.reader import Reader
 from t2r.checkpoints.recovery import newest_intact
 from t2r.checkpoints.retention import KeepBest, KeepRule
 from t2r.compat.graphs import close_summary_writer
 from t2r.data import AbstractInputGenerator
-from t2r.errors import ConfigError
+from t2r.errors import require_instance
 from t2r.export import DefaultExportGenerator, create_default_exporters
 from t2r.log import logger
 from t2r.models import AbstractT2RModel
+from t2r.models.tpu import for_its_device
 from t2r.training import arguments, cluster
-from t2r.training.arguments import require_instance
 from t2r.training.attempt import Training
-from t2r.training.evaluation import CustomEvaluation, DataEvaluation, Evaluation, Evaluator
+from t2r.training.evaluation import Evaluator
 from t2r.training.hook_builders import HookBuilder
+from t2r.training.job import Inputs, plan_job
 from t2r.training.lock import trainer_lock
 from t2r.training.outcome import Outcome, newest_exports
 from t2r.training.publishing import Publisher
@@ -49,10 +52,12 @@ def train_eval_model(
     eval_hook_builders: Sequence[HookBuilder] | None = None,
     keep_checkpoints: Sequence[KeepRule] = (),
     evaluators: Sequence[Evaluator] = (),
+    eval_checkpoint: files.PathLike | None = None,
 ) -> Outcome:
     """Trains, evaluates or both, and exports. Called again, it resumes.
 
     Args:
+        t2r_model: A `MultiTaskModel`'s tasks hold their own generators and evaluators.
         input_generator_train: Without it, the newest checkpoint is evaluated.
         input_generator_eval: One generator, or several by name, each with its own `eval_NAME/`.
             Without it, only the last checkpoint is exported.
@@ -67,89 +72,64 @@ def train_eval_model(
             writes it, and returns after `max_train_steps`.
         keep_checkpoints: Rules such as `KeepBest`, for checkpoints to keep besides the last few.
         evaluators: Further evaluations of each checkpoint, such as rollouts.
+        eval_checkpoint: Makes the job evaluate this checkpoint, and neither train nor export.
     """
-    model = require_instance(t2r_model, AbstractT2RModel, "t2r_model")
-    config, last_step = (
-        arguments.run_config(model, model_dir),
-        arguments.count(max_train_steps, "max_train_steps"),
-    )
-    run = Run(model, config, last_step, Interrupts())
+    model = for_its_device(require_instance(t2r_model, AbstractT2RModel, "t2r_model"))
+    last_step = arguments.count(max_train_steps, "max_train_steps")
+    run = Run(model, arguments.run_config(model, model_dir), last_step, Interrupts())
     spec = arguments.eval_spec(eval_steps, eval_throttle_secs)
-    evaluations = _evaluations(run, input_generator_eval, spec, eval_hook_builders, evaluators)
-    if input_generator_train is None and not evaluations:
-        raise ConfigError(
-            "Set train_eval_model.input_generator_train, input_generator_eval or both."
-        )
+    inputs = Inputs(input_generator_train, input_generator_eval, evaluators, eval_checkpoint)
+    job = plan_job(run, inputs, spec, eval_hook_builders, use_continuous_eval)
     export_generator = require_instance(
         export_generator or DefaultExportGenerator(), DefaultExportGenerator, "export_generator"
     )
-    exporters = [
-        *((create_exporters_fn or create_default_exporters)(model, export_generator) or ()),
-        *spec.exporters,
-    ]
-    publisher = Publisher(run, evaluations, exporters, spec.throttle_secs, spec.start_delay_secs)
+    create_exporters = create_exporters_fn or create_default_exporters
+    exporters = [*(create_exporters(model, export_generator) or ()), *spec.exporters]
+    publisher = Publisher(
+        run,
+        job.evaluations,
+        () if job.pinned else exporters,  # It could put `export/latest` back in time.
+        spec.throttle_secs,
+        spec.start_delay_secs,
+    )
     builders = arguments.hook_builders(train_hook_builders)
-    builders += arguments.hook_builders(chief_train_hook_builders) if config.is_chief else []
+    builders += arguments.hook_builders(chief_train_hook_builders) if run.config.is_chief else []
     try:
         with run.interrupts:
-            if config.task_type == "ps":
+            if run.config.task_type == "ps":
                 cluster.serve_parameters(run)
-            elif config.task_type == "evaluator" or (
-                use_continuous_eval and not input_generator_train
-            ):
+            elif job.follows:
                 publisher.follow()
-            elif input_generator_train is None:
-                _evaluate_newest(run, publisher)
+            elif job.generators:
+                rules = arguments.keep_rules(keep_checkpoints)
+                _train(run, job.generators, builders, rules, publisher)
             else:
-                if use_continuous_eval:
-                    logger.warning(
-                        "use_continuous_eval needs input_generator_train = None; training."
-                    )
-                _train(
-                    run,
-                    input_generator_train,
-                    builders,
-                    arguments.keep_rules(keep_checkpoints),
-                    publisher,
-                )
+                return _outcome(run, publisher, _evaluate_once(run, publisher, job.pinned))
     finally:
-        for path in (run.model_dir, *(evaluation.folder for evaluation in evaluations)):
+        for path in (run.model_dir, *(evaluation.folder for evaluation in job.evaluations)):
             close_summary_writer(path)
-    (newest,) = publisher.with_metrics(folder.run_checkpoints(run.model_dir)[-1:])
-    metrics, exports = dict(newest.metrics or {}), newest_exports(run.model_dir)
-    return Outcome(run.model_dir, newest.step, newest.prefix, metrics, exports)
+    return _outcome(run, publisher, *folder.run_checkpoints(run.model_dir)[-1:])
 
 
-def _evaluations(
-    run: Run, generators: Any, spec: Any, builders: Any, evaluators: Any
-) -> list[Evaluation]:
-    evaluations: list[Evaluation] = [
-        DataEvaluation(
-            run, name, generator, spec.steps, spec.hooks, arguments.hook_builders(builders)
-        )
-        for name, generator in arguments.named_generators(generators, spec.name).items()
-    ]
-    for evaluator in arguments.as_list(evaluators):
-        require_instance(evaluator, Evaluator, "evaluators")
-        evaluations.append(CustomEvaluation(run, evaluator.name, evaluator))
-    if evaluations and run.in_cluster and run.config.is_chief:
-        logger.info("In a cluster, the task of type 'evaluator' evaluates.")
-        return []
-    return evaluations
+def _outcome(run: Run, publisher: Publisher, checkpoint: Checkpoint | None = None) -> Outcome:
+    if checkpoint is None:
+        raise folder.no_checkpoint(run.model_dir)
+    (scored,) = publisher.with_metrics([checkpoint])
+    metrics, exports = dict(scored.metrics or {}), newest_exports(run.model_dir)
+    return Outcome(run.model_dir, scored.step, scored.prefix, metrics, exports)
 
 
 def _train(
     run: Run,
-    generator: Any,
+    generators: Sequence[AbstractInputGenerator],
     builders: list[HookBuilder],
     rules: list[KeepRule],
     publisher: Publisher,
 ) -> None:
-    generator = require_instance(generator, AbstractInputGenerator, "input_generator_train")
     speed = TrainingSpeed()
     speed.tune_allocator()
     training = Training(
-        run, generator, builders, Saving(rules, speed.background_saving, publisher), speed
+        run, generators, builders, Saving(rules, speed.background_saving, publisher), speed
     )
     if not run.config.is_chief:
         return work(training)
@@ -159,8 +139,10 @@ def _train(
         return train(training)
 
 
-def _evaluate_newest(run: Run, publisher: Publisher) -> None:
-    if not folder.run_checkpoints(run.model_dir):
+def _evaluate_once(run: Run, publisher: Publisher, pinned: str | None) -> Checkpoint:
+    if not pinned and not folder.run_checkpoints(run.model_dir):
         raise folder.no_checkpoint(run.model_dir)
-    with newest_intact(run.model_dir) as (prefix, private):
-        publisher.publish(folder.Checkpoint(folder.step_of(prefix), 0, prefix), True, private)
+    with newest_intact(pinned or run.model_dir) as (prefix, private):
+        checkpoint = Checkpoint(Reader(private).step or 0, 0, prefix)
+        publisher.publish(checkpoint, True, private)
+    return checkpoint

@@ -1,0 +1,50 @@
+"""What `TPUEstimator` keeps private, and a TPU to build graphs for where there is none."""
+
+import copy
+from typing import Any
+
+from tensorflow.core.protobuf.tpu import topology_pb2
+
+from t2r.compat import TRAIN, tf, tf1
+
+CORES = 8
+
+
+def iterations_variable() -> tf.Variable:
+    """How many steps the next session call takes."""
+    (variable,) = tf1.get_collection("_tpu_estimator_iterations_per_loop")
+    return variable
+
+
+def without_master(config: Any) -> Any:
+    """A TPU run config for a session in this process."""
+    config = copy.copy(config)
+    config._master, config._evaluation_master, config._cluster = "", "", None
+    if config.session_config:
+        config._session_config = copy.deepcopy(config.session_config)
+        config._session_config.ClearField("cluster_def")
+    return config
+
+
+def imagined_system(hosts: int = 1) -> Any:
+    """What a query would answer for hosts of four chips, each with two cores."""
+    topology = topology_pb2.TopologyProto(
+        mesh_shape=[2, 2 * hosts, 1, 2], num_tasks=hosts, num_tpu_devices_per_task=CORES
+    )
+    for y in range(2 * hosts):
+        for x in range(2):
+            topology.device_coordinates.extend([x, y, 0, 0, x, y, 0, 1])
+    return tf.tpu.experimental.TPUSystemMetadata(
+        CORES * hosts, hosts, CORES, topology.SerializeToString(), ()
+    )
+
+
+def build_replicated(instance: Any, input_fn: Any, mode: str) -> Any:
+    """Builds in the default graph what a `TPUEstimator` would run, without asking for its TPU."""
+    config = instance.config
+    master = config.master if mode == TRAIN else config.evaluation_master
+    instance._ctx._lazy_tpu_system_metadata_dict[master] = imagined_system()
+    instance._rendezvous[mode] = None
+    instance._create_and_assert_global_step(tf1.get_default_graph())
+    features, labels, _ = instance._get_features_and_labels_from_input_fn(input_fn, mode)
+    return instance._call_model_fn(features, labels, mode, config)

@@ -1,0 +1,228 @@
+"""Several models that take turns at training, and share some of their variables."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+import gin
+
+from t2r import files
+from t2r.checkpoints.renaming import Rules
+from t2r.compat import TRAIN, tf, tf1
+from t2r.data import AbstractInputGenerator
+from t2r.errors import ConfigError, ModelError, require_instance
+from t2r.models import hooks, modes, scaffolds
+from t2r.models.abstract import AbstractT2RModel, Params
+from t2r.models.device import Host
+from t2r.models.schedulers import RoundRobinScheduler, TaskScheduler
+from t2r.models.sharing import Sharing
+from t2r.models.train_op import MovingAverages, recording_training_state
+from t2r.preprocessors import AbstractPreprocessor
+from t2r.specs import flatten_spec_structure
+
+TASK_STEP = "task_step"  # How many steps a task has taken, which says where its input resumes.
+
+_SIGNATURES = ("serving_default", "tf_example", "regression")
+_WHOLE_RUN_METHODS = ("model_fn", "maybe_init_from_checkpoint", "scaffold_fn")
+
+
+@gin.configurable(module="t2r.models")
+@dataclasses.dataclass
+class Task:
+    """An ordinary model, with its data and its schedule. Its gin scope applies to its graph too.
+
+    Args:
+        input_generator_eval: One generator, evaluated into `eval_TASK/`, or several by name, into
+            `eval_TASK_NAME/`.
+        evaluators: Further evaluations, such as rollouts, into `eval_TASK_NAME/`.
+        steps_per_turn: How many steps it trains for each time that the scheduler picks it.
+        eval_checkpoint: Makes the job evaluate this checkpoint, and neither train nor export.
+    """
+
+    model: AbstractT2RModel
+    input_generator_train: AbstractInputGenerator | None = None
+    input_generator_eval: AbstractInputGenerator | Mapping[str, AbstractInputGenerator] | None = (
+        None
+    )
+    evaluators: Sequence[Any] = ()
+    steps_per_turn: int = 1
+    eval_checkpoint: files.PathLike | None = None
+    gin_scope: list[str] = dataclasses.field(init=False, default_factory=gin.current_scope)
+
+    def __post_init__(self) -> None:
+        require_instance(self.model, AbstractT2RModel, "Task.model")
+        if type(self.steps_per_turn) is not int or self.steps_per_turn < 1:
+            raise ConfigError(
+                f"Task.steps_per_turn is {self.steps_per_turn!r}; expected a whole number above 0."
+            )
+
+
+@gin.configurable(module="t2r.models")
+class MultiTaskModel(AbstractT2RModel):
+    """Named tasks, with one global step, one moving average, one checkpoint and one export.
+
+    Args:
+        tasks: By name. A task's variables are called `NAME/...`.
+        rename: Regular expressions on those names, and what replaces each. Variables that end up
+            with one name are one variable.
+        scheduler: Picks the task for each turn. By default a `RoundRobinScheduler`.
+        **kwargs: The warm start and the moving average are set here, and not on a task's model.
+    """
+
+    def __init__(
+        self,
+        tasks: Mapping[str, Task],
+        rename: Rules | None = None,
+        scheduler: TaskScheduler | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if not isinstance(tasks, Mapping) or not tasks:
+            raise ConfigError(
+                f"MultiTaskModel.tasks is {tasks!r}; expected, say, {{'reach': @reach/Task()}}."
+            )
+        for name, task in tasks.items():
+            self._check_task(name, require_instance(task, Task, f"The task {name!r}"))
+        self.tasks = dict(tasks)
+        self.scheduler = require_instance(
+            scheduler or RoundRobinScheduler(), TaskScheduler, "MultiTaskModel.scheduler"
+        )
+        self.scheduler.check(list(tasks))
+        self._sharing = Sharing(rename)
+
+    @property
+    def task_models(self) -> dict[str, "TaskModel"]:
+        """Each task by itself, to evaluate, export or predict with."""
+        return {name: TaskModel(self, name) for name in self.tasks}
+
+    def build_training(
+        self, features: Mapping[str, Any], labels: Mapping[str, Any], config: Any, params: Params
+    ) -> tuple[Any, dict[str, "TaskStep"]]:
+        """From inputs by task, builds every task's step. The spec's own train op does nothing."""
+        # Sorted, so that the order of the tasks does not decide which one initialises the trunk.
+        steps = {
+            name: TaskModel(self, name).train_step(features[name], labels[name], config, params)
+            for name in sorted(self.tasks)
+        }
+        self._sharing.check_all_matched()
+        if tf1.summary.all_v2_summary_ops():
+            raise ModelError(
+                "A task cannot write TensorFlow 2 summaries. Use tf.compat.v1.summary."
+            )
+        averages = MovingAverages(self.average_decay) if self.use_avg_model_params else None
+        if averages:
+            steps = {
+                name: dataclasses.replace(step, train_op=averages.after(step.train_op))
+                for name, step in steps.items()
+            }
+        spec = Host().train_spec(
+            tf.constant(0.0),
+            tf.no_op(),
+            lambda: scaffolds.for_training(self, config, averages),
+            hooks.recording_hooks(self, TRAIN, hooks.output_dir(TRAIN, config, {})),
+        )
+        return spec, steps
+
+    def get_feature_specification(self, mode: str) -> Any:
+        specs = {name: t.model.get_feature_specification(mode) for name, t in self.tasks.items()}
+        return flatten_spec_structure(specs)
+
+    def get_label_specification(self, mode: str) -> Any:
+        specs = {name: t.model.get_label_specification(mode) for name, t in self.tasks.items()}
+        return flatten_spec_structure(specs)
+
+    def model_fn(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ModelError(
+            "A MultiTaskModel has a graph for each task. Train it with train_eval_model, and use "
+            "task_models[NAME] for one task's evaluation or predictions."
+        )
+
+    inference_network_fn = model_train_fn = model_fn
+
+    def _check_task(self, name: Any, task: Task) -> None:
+        if not re.fullmatch(r"[A-Za-z][\w-]*", str(name), re.ASCII) or name in _SIGNATURES:
+            raise ConfigError(
+                f"A task cannot be called {name!r}. Its name goes into variables, folders and "
+                f"signatures: start with a letter, go on with letters, digits, _ or -, and avoid "
+                f"{', '.join(_SIGNATURES)}."
+            )
+        model = task.model
+        if model.is_device_tpu or self.is_device_tpu:
+            raise ConfigError("A MultiTaskModel cannot train on a TPU. Set device_type = 'cpu'.")
+        misplaced = [
+            method
+            for method in _WHOLE_RUN_METHODS
+            if getattr(type(model), method) is not getattr(AbstractT2RModel, method)
+        ]
+        if model.use_avg_model_params and not self.use_avg_model_params:
+            misplaced.append("use_avg_model_params")
+        if any(fn not in self._init_from_checkpoint_fns for fn in model._init_from_checkpoint_fns):
+            misplaced.append("init_from_checkpoint_fn")
+        if misplaced:
+            raise ConfigError(
+                f"The model of the task '{name}' has its own {' and '.join(misplaced)}, which "
+                "would not apply: all tasks have one checkpoint. Move that to the MultiTaskModel."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskStep:
+    loss: tf.Tensor
+    train_op: Any
+    summary: tf.Tensor | None
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskModel:
+    """One task, under the variable names that it has among the others."""
+
+    owner: MultiTaskModel
+    name: str
+
+    @property
+    def task(self) -> Task:
+        return self.owner.tasks[self.name]
+
+    @property
+    def preprocessor(self) -> AbstractPreprocessor:
+        with self.gin_scope():
+            preprocessor = self.task.model.preprocessor
+        preprocessor.preprocess = self.gin_scope()(preprocessor.preprocess)  # type: ignore[method-assign]
+        return preprocessor
+
+    @contextlib.contextmanager
+    def gin_scope(self) -> Iterator[None]:
+        with gin.config_scope(self.task.gin_scope):
+            yield
+
+    def get_run_config(self) -> Any:
+        return self.owner.get_run_config()
+
+    def model_fn(
+        self, features: Any, labels: Any, mode: str, config: Any = None, params: Params = None
+    ) -> Any:
+        """For EVAL and PREDICT."""
+        if mode == TRAIN:
+            self.owner.model_fn()
+        with self.gin_scope(), self.owner._sharing.task(self.name):
+            spec = self.task.model.model_fn(features, labels, mode, config, params)
+        return spec._replace(scaffold=scaffolds.for_inference(self.owner))
+
+    def train_step(self, features: Any, labels: Any, config: Any, params: Params) -> TaskStep:
+        params = (params or {}) | {"batch_size": _batch_size(features, labels)}
+        with self.gin_scope(), self.owner._sharing.task(self.name):
+            call = modes.check_inputs(self.task.model, features, labels, TRAIN, config, params)
+            step = modes.train_step(call, modes.run_network(call))
+            with recording_training_state():
+                count = tf1.get_variable(
+                    TASK_STEP, [], tf.int64, tf1.zeros_initializer(), trainable=False
+                )
+            with tf.control_dependencies([step.train_op]):
+                train_op = count.assign_add(1, read_value=False)
+            return TaskStep(step.loss, train_op, tf1.summary.merge_all())
+
+
+def _batch_size(features: Any, labels: Any) -> int | None:
+    return tf.nest.flatten([features, labels])[0].shape[0]

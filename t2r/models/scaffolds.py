@@ -1,0 +1,68 @@
+"""How a graph's variables get their values: the warm start, and the Saver."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from t2r import files
+from t2r.checkpoints import default_init_from_checkpoint_fn
+from t2r.checkpoints.folder import run_checkpoints
+from t2r.checkpoints.saver import CheckedSaver, gin_configurable_saver, registered_saver
+from t2r.compat import tf1
+from t2r.config.state import bound_value, call_with_defaults
+from t2r.log import logger
+from t2r.models import returns
+from t2r.models.train_op import MovingAverages
+
+if TYPE_CHECKING:
+    from t2r.models.abstract import AbstractT2RModel
+
+
+def for_training(
+    model: "AbstractT2RModel", config: Any, averages: MovingAverages | None
+) -> tf1.train.Scaffold:
+    _warm_start(model, config)
+    scaffold = returns.scaffold(model, model.scaffold_fn())
+    if registered_saver(scaffold) is None:
+        saver = call_with_defaults(
+            gin_configurable_saver,
+            max_to_keep=getattr(config, "keep_checkpoint_max", 5),
+            keep_checkpoint_every_n_hours=getattr(config, "keep_checkpoint_every_n_hours", None)
+            or 10_000,
+            save_relative_paths=True,
+            sharded=True,
+        )
+        tf1.add_to_collection(tf1.GraphKeys.SAVERS, saver)
+    if averages is None:
+        return scaffold
+    reset_averages = averages.reset()
+
+    def init_fn(_: Any, session: Any) -> None:
+        if scaffold.init_fn:
+            scaffold.init_fn(session)
+        session.run(reset_averages)  # Last, however the weights got their first values.
+
+    return tf1.train.Scaffold(init_fn=init_fn, copy_from_scaffold=scaffold)
+
+
+def for_inference(model: "AbstractT2RModel") -> tf1.train.Scaffold:
+    scaffold = returns.scaffold(model, model.scaffold_fn())
+    saver = registered_saver(scaffold) or tf1.train.Saver(sharded=True, defer_build=True)
+    checked = CheckedSaver(saver, averaged=model.use_avg_model_params)
+    return tf1.train.Scaffold(saver=checked, copy_from_scaffold=scaffold)
+
+
+def _warm_start(model: "AbstractT2RModel", config: Any) -> None:
+    model_dir = getattr(config, "model_dir", None)
+    if not getattr(config, "is_chief", True):  # The chief alone initialises variables.
+        return
+    if not model_dir or not run_checkpoints(model_dir):
+        model.maybe_init_from_checkpoint()
+        return
+    source = bound_value(default_init_from_checkpoint_fn, "checkpoint")
+    if source and not files.exists(os.path.join(model_dir, "warm_start.json")):
+        logger.warning(
+            "%s has checkpoints already, so the warm start from %s does not apply. "
+            "Use a new --model_dir for it.",
+            model_dir,
+            source,
+        )

@@ -1,0 +1,145 @@
+"""Finds a TPU, waits for it, and makes its Estimator."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import gin
+
+from t2r.compat import HAS_OWN_ESTIMATOR, tf, tf1
+from t2r.compat.estimator import estimator
+from t2r.config.state import bound_value
+from t2r.errors import ConfigError
+from t2r.log import logger
+
+T = TypeVar("T")
+
+_TRANSIENT = (
+    tf.errors.AbortedError,
+    tf.errors.DeadlineExceededError,
+    tf.errors.UnavailableError,
+    ConnectionError,
+    TimeoutError,
+)
+_LONGEST_WAIT_SECONDS = 120
+
+
+@gin.configurable(
+    module="t2r.training", allowlist=["use_tpu", "eval_on_tpu", "embedding_config_spec"]
+)
+def create_tpu_estimator(
+    model_fn: Callable[..., Any],
+    config: Any,
+    params: dict[str, Any],
+    use_tpu: bool = True,
+    eval_on_tpu: bool = True,
+    embedding_config_spec: Any = None,
+) -> Any:
+    """The Estimator of a model whose `device_type` is 'tpu'.
+
+    Args:
+        use_tpu: If not, `TPUEstimator` runs the model in this process, on its CPU or GPU.
+        eval_on_tpu: Whether a job that only evaluates uses the TPU. One that trains evaluates in
+            its own process, since a second session would reset the TPU.
+        embedding_config_spec: Passed to `TPUEstimator`, on TensorFlow 2.15.
+    """
+    if embedding_config_spec is not None and not HAS_OWN_ESTIMATOR:
+        raise ConfigError(
+            f"embedding_config_spec needs TPU embedding code that TensorFlow {tf.__version__} no "
+            "longer has. Use tf.nn.embedding_lookup, or TensorFlow 2.15."
+        )
+    params = dict(params)
+    batch_size = params.pop("batch_size", None)
+    return estimator.tpu.TPUEstimator(
+        model_fn,
+        # Otherwise it adds a checkpoint hook beside t2r's.
+        config=config.replace(save_checkpoints_steps=None, save_checkpoints_secs=None),
+        params=params,
+        use_tpu=use_tpu,
+        train_batch_size=batch_size,
+        eval_batch_size=batch_size,
+        eval_on_tpu=eval_on_tpu,
+        export_to_tpu=False,
+        embedding_config_spec=embedding_config_spec,
+    )
+
+
+def is_wanted(evaluating: bool = False) -> bool:
+    """Whether the config leaves the TPU switched on."""
+    switches = ["use_tpu", *["eval_on_tpu"] * evaluating]
+    return all(bound_value(create_tpu_estimator, name) in (None, True) for name in switches)
+
+
+@gin.configurable(module="t2r.training")
+@dataclasses.dataclass(frozen=True)
+class TPURetries:
+    """How long to wait for a TPU that is starting, or that another job is leaving.
+
+    Args:
+        attempts: How often to try.
+        first_wait_secs: After the first failure. It doubles each time, up to two minutes.
+        timeout_secs: For one attempt.
+    """
+
+    attempts: int = 6
+    first_wait_secs: float = 5
+    timeout_secs: float = 300
+
+    def run(self, action: Callable[[], T], goal: str, should_stop: Callable[[], Any] = bool) -> T:
+        attempt, wait = 1, self.first_wait_secs
+        while True:
+            try:
+                return action()
+            except _TRANSIENT as error:
+                cause = str(error).strip().partition("\n")[0]
+                if attempt >= self.attempts or should_stop():
+                    raise ConfigError(
+                        f"Could not {goal} in {attempt} attempts: {cause}\nCheck that it is "
+                        "running and that no other job has it, or raise TPURetries.attempts."
+                    ) from error
+                logger.warning("Could not %s (%s). Trying again in %g s.", goal, cause, wait)
+            deadline = time.monotonic() + wait
+            while not should_stop() and (left := deadline - time.monotonic()) > 0:
+                time.sleep(min(left, 0.2))
+            attempt, wait = attempt + 1, min(2 * wait, _LONGEST_WAIT_SECONDS)
+
+
+@gin.configurable(module="t2r.training")
+def find_tpu(name: str, zone: str | None = None, project: str | None = None) -> Any:
+    """Asks Google Cloud for a TPU by name. `--tpu NAME` makes this the run config's `cluster`."""
+    resolver = tf.distribute.cluster_resolver.TPUClusterResolver
+    try:
+        return TPURetries().run(lambda: resolver(name, zone, project), f"find the TPU '{name}'")
+    except ConfigError:
+        raise
+    except (ImportError, OSError, RuntimeError, ValueError) as error:
+        raise ConfigError(
+            f"Could not find the TPU '{name}': {error}\nBind find_tpu.zone and find_tpu.project, "
+            "or give its address with --master."
+        ) from error
+
+
+def initialize(config: Any, master: str, should_stop: Callable[[], Any]) -> None:
+    """Returns once the TPU answers. The Estimator's own session would wait for it for ever."""
+    retries = TPURetries()
+    session_config = tf1.ConfigProto()
+    session_config.CopyFrom(config.session_config or tf1.ConfigProto())
+    session_config.operation_timeout_in_ms = int(1000 * retries.timeout_secs)
+    where = f"at {master}" if master else "on this machine"
+
+    def connect() -> None:
+        with tf.Graph().as_default(), tf1.Session(master, config=session_config) as session:
+            if all(device.device_type != "TPU" for device in session.list_devices()):
+                raise ConfigError(
+                    f"There is no TPU {where}. Name one with --tpu or --master, or rehearse on the "
+                    "CPU with create_tpu_estimator.use_tpu = False."
+                )
+            session.run(tf1.tpu.initialize_system(job=config.tpu_config.tpu_job_name))
+
+    try:
+        retries.run(connect, f"initialise the TPU {where}", should_stop)
+    except tf.errors.NotFoundError as error:
+        raise ConfigError(
+            f"TensorFlow cannot open a session {where}. Write the master as grpc://HOST:PORT."
+        ) from error
