@@ -17,7 +17,7 @@ from t2r.collect.scores import score_policy
 from t2r.collect.settings import require_counts
 from t2r.compat import tf, tf1
 from t2r.compat.graphs import close_summary_writer
-from t2r.errors import ConfigError
+from t2r.errors import ConfigError, require_instance
 from t2r.log import logger
 from t2r.manifest.export import list_versions
 from t2r.manifest.metrics import MetricsWriter, read_metrics
@@ -25,7 +25,6 @@ from t2r.models import AbstractT2RModel
 from t2r.models.hooks import eval_dir
 from t2r.policies import Policy
 from t2r.serving import AbstractPredictor, CheckpointPredictor, ExportedSavedModelPredictor
-from t2r.training.arguments import require_instance
 from t2r.training.outcome import Outcome
 from t2r.training.signals import Interrupts
 

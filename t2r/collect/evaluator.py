@@ -15,8 +15,9 @@ from t2r.collect.settings import require_counts
 from t2r.collect.video import Video, check_filming
 from t2r.errors import ConfigError
 from t2r.manifest.run import read_starts
-from t2r.models import AbstractT2RModel
+from t2r.models import AbstractT2RModel, MultiTaskModel
 from t2r.models.hooks import eval_dir
+from t2r.models.multi_task import TaskModel
 from t2r.serving import CheckpointPredictor
 from t2r.training import Evaluator
 
@@ -34,7 +35,7 @@ class RolloutEvaluator(Evaluator):
         seed: Picks the starts.
         max_steps: Cuts a longer episode short.
         video_episodes: How many to film, into `eval_NAME/rollout-STEP.mp4`.
-        name: The results go to `eval_NAME/`.
+        name: The results go to `eval_NAME/`, or a task's to `eval_TASK_NAME/`.
     """
 
     def __init__(
@@ -53,14 +54,15 @@ class RolloutEvaluator(Evaluator):
         self.name = name
 
     def check(self, t2r_model: AbstractT2RModel) -> None:
-        if tasks := getattr(t2r_model, "task_models", None):
+        if isinstance(t2r_model, MultiTaskModel):
             raise ConfigError(
-                f"A RolloutEvaluator scores one task, and this model has {list(tasks)}. Move it "
-                "from train_eval_model.evaluators to that task's Task.evaluators."
+                f"A RolloutEvaluator scores one task, and this model has {list(t2r_model.tasks)}. "
+                "Move it from train_eval_model.evaluators to that task's Task.evaluators."
             )
         with self._open() as env, CheckpointPredictor(t2r_model) as predictor:
             predictor.init_randomly()
-            fit_policy(predictor, env, type(t2r_model).__name__)
+            task = _task_of(t2r_model)
+            fit_policy(predictor, env, f"The task '{task}'" if task else type(t2r_model).__name__)
             if self._video_episodes:
                 check_filming(env)
 
@@ -76,7 +78,7 @@ class RolloutEvaluator(Evaluator):
                 self._seed,
                 purpose="evaluate",
                 max_steps=self._max_steps,
-                video=self._video(checkpoint, predictor.global_step),
+                video=self._video(_task_of(t2r_model), checkpoint, predictor.global_step),
                 should_stop=should_stop,
             )
         return score.metrics()
@@ -84,11 +86,16 @@ class RolloutEvaluator(Evaluator):
     def _open(self) -> Any:
         return open_environment(self._env, "RolloutEvaluator.env", bool(self._video_episodes))
 
-    def _video(self, checkpoint: str, step: int) -> Video | None:
+    def _video(self, task: str | None, checkpoint: str, step: int) -> Video | None:
         if not self._video_episodes:
             return None
-        folder = eval_dir(_run_of(files.normalize(checkpoint)), self.name)
+        name = f"{task}_{self.name}" if task else self.name
+        folder = eval_dir(_run_of(files.normalize(checkpoint)), name)
         return Video(os.path.join(folder, f"rollout-{step}.mp4"), self._video_episodes)
+
+
+def _task_of(model: Any) -> str | None:
+    return model.name if isinstance(model, TaskModel) else None
 
 
 def _run_of(checkpoint: str) -> str:

@@ -20,12 +20,12 @@ from t2r.collect.policy_checkpoints import policy_checkpoint
 from t2r.collect.settings import require_counts
 from t2r.compat.graphs import close_summary_writer
 from t2r.config.state import bound_values
-from t2r.errors import CheckpointError, ConfigError
+from t2r.errors import CheckpointError, ConfigError, require_instance
 from t2r.export import create_default_exporters
 from t2r.log import logger
-from t2r.models import AbstractT2RModel, registered
+from t2r.models import AbstractT2RModel, MultiTaskModel, registered
 from t2r.training import Evaluator
-from t2r.training.arguments import require_instance, run_config
+from t2r.training.arguments import run_config
 from t2r.training.evaluation import CustomEvaluation
 from t2r.training.lock import trainer_lock
 from t2r.training.outcome import Outcome, newest_exports
@@ -108,7 +108,7 @@ def train_online(
 
 
 def _online_config(model: AbstractT2RModel, model_dir: files.PathLike | None) -> Any:
-    if hasattr(model, "task_models"):
+    if isinstance(model, MultiTaskModel):
         raise ConfigError(
             "train_online acts in one environment and trains one loss, so it takes no "
             "MultiTaskModel. Give it one task's model, or run train_eval_model beside a "

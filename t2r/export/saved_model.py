@@ -33,7 +33,7 @@ class SavedModelWriter:
         with tf.Graph().as_default():
             parsers = {name: task.parsed_or_fed for name, task in self._tasks.items()}
             self.graph = build_serving_graph(
-                model, optional_features, parsers if with_records else None
+                model, optional_features, parsers if with_records else {}
             )
             for name, graph in self.graph.tasks.items():
                 if reason := graph.why_not_portable():

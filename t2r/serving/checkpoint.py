@@ -12,7 +12,7 @@ from t2r.checkpoints.recovery import newest_intact
 from t2r.compat import PREDICT, tf, tf1
 from t2r.errors import CheckpointError
 from t2r.manifest.export import DEFAULT_SIGNATURE
-from t2r.serving.graph import Model, build_serving_graph, optional_features_behind, task_models
+from t2r.serving.graph import Model, build_predict_graph, optional_features_behind, task_models
 from t2r.serving.inputs import InputChecker
 from t2r.serving.predictor import AbstractPredictor, Version
 from t2r.serving.saved_model import session_runner
@@ -45,8 +45,7 @@ class CheckpointPredictor(AbstractPredictor):
             warn_of_unchosen_task(tasks, name)
             signature = DEFAULT_SIGNATURE
         require_signature(signature, [DEFAULT_SIGNATURE, *filter(None, tasks)], name)
-        self._model = t2r_model
-        self._task = signature if signature in tasks else next(iter(tasks))
+        self._model = tasks.get(signature, next(iter(tasks.values())))
         self._has_source = checkpoint_dir is not None
         self._seen: Any = None
 
@@ -56,8 +55,7 @@ class CheckpointPredictor(AbstractPredictor):
             self._version, self._seen = self._load(None, ()), None
 
     def get_feature_specification(self) -> Any:
-        preprocessor = task_models(self._model)[self._task].preprocessor
-        return as_specs(preprocessor.get_in_feature_specification(PREDICT))
+        return as_specs(self._model.preprocessor.get_in_feature_specification(PREDICT))
 
     def _load_newer(self) -> Version | None:
         if not self._has_source:
@@ -81,15 +79,13 @@ class CheckpointPredictor(AbstractPredictor):
 
     def _load(self, reader: Reader | None, optional_features: Collection[str]) -> Version:
         with tf.Graph().as_default():
-            # Every task, as in an export: the streams of `step_seed` follow from what is built.
-            whole = build_serving_graph(self._model, optional_features)
+            graph = build_predict_graph(self._model, optional_features)
             session = tf1.Session(config=tf1.ConfigProto(allow_soft_placement=True))
             if reader:
-                whole.saver.restore(session, reader.prefix)
+                graph.saver.restore(session, reader.prefix)
             else:
                 session.run(tf1.global_variables_initializer())
-            session.run(whole.init_op)
-        graph = whole.tasks[self._task]
+            session.run(graph.init_op)
         run = session_runner(
             session,
             [tensor.name for tensor in graph.inputs.values()],

@@ -62,6 +62,11 @@ def task_models(model: Model) -> dict[str, Model]:
     return getattr(model, "task_models", None) or {"": model}
 
 
+def _task_prefix(model: Any) -> str:
+    """`TASK/` for an entry of some model's `task_models`."""
+    return f"{model.name}/" if hasattr(getattr(model, "owner", None), "task_models") else ""
+
+
 def optional_features_behind(model_dir: str, step: int | None) -> list[str]:
     """The optional features that a checkpoint in `model_dir` was trained with."""
     start = start_behind(model_dir, step or 0)
@@ -73,18 +78,24 @@ def build_predict_graph(
     optional_features: Collection[str],
     make_inputs: MakeInputs = make_placeholders,
 ) -> PredictGraph:
-    """Builds inputs, preprocessor and network in the default graph."""
+    """Builds inputs, preprocessor and network in the default graph.
+
+    One task of several has its `optional_features` under `TASK/KEY`, as a run records them.
+    """
+    prefix = _task_prefix(model)
     preprocessor, config = model.preprocessor, model.get_run_config()
     tf1.set_random_seed(config.tf_random_seed)
     tf1.train.get_or_create_global_step()
     specs = as_specs(preprocessor.get_in_feature_specification(PREDICT))
     taken = TensorSpecStruct(
-        (k, s) for k, s in specs.items() if not s.is_optional or k in optional_features
+        (k, s) for k, s in specs.items() if not s.is_optional or prefix + k in optional_features
     )
     inputs = make_inputs(taken)
     # A fixed seed, so that a checkpoint and every export of it give the same answers.
     with seeded(config.tf_random_seed or 0, 0):
-        features, _ = preprocessor.preprocess(inputs, None, PREDICT)
+        # The scope keeps a task's streams of `step_seed` the same, whichever others are built.
+        with tf1.get_default_graph().name_scope(prefix and f"{prefix}preprocess/"):
+            features, _ = preprocessor.preprocess(inputs, None, PREDICT)
         spec = model.model_fn(features, None, PREDICT, config, {})
     outputs = getattr(spec.export_outputs[DEFAULT_SIGNATURE], "outputs", spec.predictions)
     used = set(ancestors(spec.predictions.values())) | set(ancestors(outputs.values()))
@@ -113,19 +124,17 @@ def build_predict_graph(
 def build_serving_graph(
     model: Model,
     optional_features: Collection[str],
-    make_inputs: Mapping[str, MakeInputs] | None = None,
+    make_inputs: Mapping[str, MakeInputs],
 ) -> ServingGraph:
-    """Builds every task in the default graph. `make_inputs` is by task."""
-    tasks = {}
-    for name, task in task_models(model).items():
-        prefix = f"{name}/" if name else ""
-        optional = [key.removeprefix(prefix) for key in optional_features if key.startswith(prefix)]
-        inputs = make_inputs[name] if make_inputs else make_placeholders
-        tasks[name] = build_predict_graph(task, optional, inputs)
+    """Builds every task in the default graph. A task not in `make_inputs` gets placeholders."""
+    tasks = {
+        name: build_predict_graph(task, optional_features, make_inputs.get(name, make_placeholders))
+        for name, task in task_models(model).items()
+    }
     graphs = list(tasks.values())
+    manifests = {name: graph.manifest for name, graph in tasks.items() if name}
     specs = {
-        name: TaskSpecs(m.feature_spec, m.label_spec, m.output_spec)
-        for name, m in ((name, graph.manifest) for name, graph in tasks.items() if name)
+        n: TaskSpecs(m.feature_spec, m.label_spec, m.output_spec) for n, m in manifests.items()
     }
     return ServingGraph(
         tasks,
