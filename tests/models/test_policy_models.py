@@ -58,6 +58,12 @@ BINDINGS = {
     "bc_mixture.gin": [STATE_ONLY, "MixtureDensityHead.sample = True"],
     "bc_flow.gin": [STATE_ONLY, "FlowMatchingHead.steps = 2"],
     "bc_rollouts.gin": FILM,
+    "multi_task.gin": [
+        STATE_ONLY,
+        "MultiTaskModel.tasks = {'reach': @reach/Task(), 'door-open': @door_open/Task()}",
+        "reach/EpisodeInputGenerator.path = %DATA",
+        "door_open/EpisodeInputGenerator.path = %DATA",
+    ],
 }
 CONFIGS = sorted(path.name for path in support.ROOT.glob("configs/*.gin"))
 

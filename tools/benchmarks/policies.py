@@ -9,14 +9,18 @@ from collections.abc import Sequence
 PARTS = ("mt10", "camera", "warm_start", "obstacle", "bandit", "cem")
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="benchmark.py policies", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
+def add_bench_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--episodes", type=int, default=50, help="rollouts of each policy")
     parser.add_argument(
         "--work", metavar="DIR", help="keeps the data, runs and scores, and reuses those it holds"
     )
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="benchmark.py policies", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
+    add_bench_flags(parser)
     arguments = parser.parse_args(argv)
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {sorted(unknown)}; choose from {PARTS}")

@@ -38,11 +38,16 @@ class Bench:
         load_config(config, [f"tf.estimator.RunConfig.tf_random_seed = {seed}", *bindings])
         return entry_point()(model_dir=self.work / "runs" / f"{name}-{seed}").model_dir
 
-    def success(self, run: str, env_id: str, seed: int, **options: Any) -> float:
+    def success(
+        self, run: str, env_id: str, seed: int, signature: str | None = None, **options: Any
+    ) -> float:
         """In percent, on the starts of `t2r rollout --seed SEED`."""
-        kept = pathlib.Path(run, f"success-{self.episodes}.txt")
+        kept = pathlib.Path(run, f"{signature or 'success'}-{self.episodes}.txt")
         if not kept.exists():
-            with make_environment(env_id, **options) as env, open_policy(run, env) as policy:
+            with (
+                make_environment(env_id, **options) as env,
+                open_policy(run, env, signature) as policy,
+            ):
                 kept.write_text(str(score_policy(env, policy, self.episodes, seed).success_rate))
         return 100 * float(kept.read_text())
 
