@@ -63,9 +63,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _quieten_tensorflow() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    warnings.filterwarnings("ignore", message="(?s).*deprecated")
+    warnings.filterwarnings("ignore", message="(?s).*deprecated|.*preserve tf.data options")
     logging.getLogger("tensorflow").addFilter(_is_news)
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    return "deprecat" not in str(record.msg).lower()
+    # TPUEstimator logs each error before it raises it.
+    return "deprecat" not in str(record.msg).lower() and record.module != "error_handling"

@@ -8,8 +8,14 @@ from t2r.cli.options import add_command, add_gin_flags, show, table
 
 
 def add_parser(subparsers: Any) -> None:
-    add_gin_flags(
-        add_command(subparsers, "check", run, "Build a config's three graphs, and train nothing.")
+    parser = add_command(
+        subparsers, "check", run, "Build a config's three graphs, and train nothing."
+    )
+    add_gin_flags(parser)
+    parser.add_argument(
+        "--tpu",
+        action="store_true",
+        help="also build for 8 TPU cores and compile the step; needs no TPU, and contacts nothing",
     )
 
 
@@ -17,10 +23,12 @@ def run(arguments: argparse.Namespace) -> None:
     from t2r.experiment import load_config
     from t2r.experiment.checking import check_model
     from t2r.experiment.loading import configured_model, explaining_gin
+    from t2r.experiment.tpu_checking import check_for_tpu
 
     load_config(arguments.gin_configs, arguments.gin_bindings)
     model = configured_model()
     with explaining_gin():
+        on_tpu = check_for_tpu(model) if arguments.tpu else None
         found = check_model(model)
     parts = {"feature": found.features, "label": found.labels, "output": found.outputs}
     lines = [
@@ -34,4 +42,11 @@ def run(arguments: argparse.Namespace) -> None:
         f"{type(model).__name__} builds its train, eval and predict graphs, "
         f"with {found.parameters:,} parameters.",
     ]
-    show(arguments, dataclasses.asdict(found), "\n".join(lines))
+    result = dataclasses.asdict(found)
+    if on_tpu:
+        result["tpu"] = dataclasses.asdict(on_tpu)
+        lines.append(
+            f"It builds for {on_tpu.cores} TPU cores at batch size {on_tpu.batch_size}, and XLA "
+            "compiles its step for the CPU. Nothing ran on a TPU."
+        )
+    show(arguments, result, "\n".join(lines))

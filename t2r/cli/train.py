@@ -19,6 +19,9 @@ def add_parser(subparsers: Any) -> None:
         metavar="DIR",
         help="the run directory; required unless the config binds it",
     )
+    device = parser.add_mutually_exclusive_group()
+    device.add_argument("--master", metavar="ADDRESS", help="a TPU's address, as grpc://HOST:PORT")
+    device.add_argument("--tpu", metavar="NAME", help="a Cloud TPU's name")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -30,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     from t2r.experiment.entry import entry_point
     from t2r.experiment.loading import explaining_gin
 
-    load_config(arguments.gin_configs, arguments.gin_bindings)
+    load_config(arguments.gin_configs, [*arguments.gin_bindings, *_tpu_bindings(arguments)])
     with explaining_gin():
         outcome = entry_point()(
             **({"model_dir": arguments.model_dir} if arguments.model_dir else {})
@@ -43,3 +46,14 @@ def run(arguments: argparse.Namespace) -> None:
         *((f"{name} export", path) for name, path in outcome.exports.items()),
     ]
     show(arguments, dataclasses.asdict(outcome), table(rows))
+
+
+def _tpu_bindings(arguments: argparse.Namespace) -> list[str]:
+    """Either flag replaces what a config says of both."""
+    if not arguments.master and not arguments.tpu:
+        return []
+    return [
+        f"tf.estimator.tpu.RunConfig.master = {arguments.master!r}",
+        f"tf.estimator.tpu.RunConfig.cluster = {'@find_tpu()' if arguments.tpu else None}",
+        f"find_tpu.name = {arguments.tpu!r}",
+    ]

@@ -96,6 +96,12 @@ def before_training(instance: Any, finish: Callable[[Any], Any]) -> None:
     instance._train_with_estimator_spec = lambda spec, *rest: train(finish(spec), *rest)
 
 
+def without_autograph(instance: Any) -> Any:
+    """A strategy would rewrite `model_fn`, and wrap the errors that it raises."""
+    instance._call_model_fn = tf.autograph.experimental.do_not_convert(instance._call_model_fn)
+    return instance
+
+
 @functools.cache
 def poll_for_the_chief_often() -> None:
     """A worker that finds the variables not ready would otherwise sleep for 30 s."""

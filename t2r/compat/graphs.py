@@ -17,7 +17,8 @@ _LOCAL_ATTRS = ("_class", "_lower_using_switch_merge")
 
 def as_op(element: Any) -> tf.Operation:
     """The op that running a tensor, a variable's update or an op stands for."""
-    if not isinstance(element, tf.Operation | tf.Tensor):
+    element = getattr(element, "_master_tensor", element)  # A regulariser of `get_variable`.
+    if not isinstance(element, tf.Operation | tf.Tensor | tf.Variable):
         element = element._as_graph_element()
     return element if isinstance(element, tf.Operation) else element.op
 
@@ -55,7 +56,9 @@ def close_summary_writer(folder: str) -> None:
         writer.close()
 
 
-def copy_ops(ops: Iterable[tf.Operation], replaced: dict[Any, tf.Tensor]) -> dict[Any, Any]:
+def copy_ops(
+    ops: Iterable[tf.Operation], replaced: dict[Any, tf.Tensor], keep_devices: bool = True
+) -> dict[Any, Any]:
     """Copies `ops`, oldest first, into the default graph, which may be a function's.
 
     `replaced` maps references of tensors to what the copies read in their place. Returns it with
@@ -67,7 +70,8 @@ def copy_ops(ops: Iterable[tf.Operation], replaced: dict[Any, tf.Tensor]) -> dic
             name: value for name, value in op.node_def.attr.items() if name not in _LOCAL_ATTRS
         }
         after = [copies[control] for control in op.control_inputs if control in copies]
-        with tf.device(op.device or tf1.DeviceSpec()), tf.control_dependencies(after):
+        device = op.device if keep_devices else None
+        with tf.device(device or tf1.DeviceSpec()), tf.control_dependencies(after):
             copy = copies[op] = graph._create_op_internal(
                 op.type,
                 [copies.get(tensor.ref(), tensor) for tensor in op.inputs],

@@ -1,19 +1,38 @@
 """What `TPUEstimator` keeps private, and a TPU to build graphs for where there is none."""
 
+import contextlib
 import copy
+import traceback
+from collections.abc import Iterator
 from typing import Any
 
 from tensorflow.core.protobuf.tpu import topology_pb2
 
 from t2r.compat import TRAIN, tf, tf1
+from t2r.errors import ConfigError
 
 CORES = 8
 
 
 def iterations_variable() -> tf.Variable:
     """How many steps the next session call takes."""
-    (variable,) = tf1.get_collection("_tpu_estimator_iterations_per_loop")
-    return variable
+    from tensorflow_estimator.python.estimator.tpu import tpu_estimator
+
+    return tpu_estimator._create_or_get_iterations_per_loop()
+
+
+@contextlib.contextmanager
+def explaining_settings() -> Iterator[None]:
+    """`TPUEstimator` checks the batch size and `TPUConfig` against the system as it builds."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if not traceback.extract_tb(error.__traceback__)[-1].filename.endswith("tpu_context.py"):
+            raise
+        raise ConfigError(
+            f"The job does not fit this TPU: {error}\nChange the generator's batch_size, which is "
+            "for all cores together, or tf.estimator.tpu.TPUConfig."
+        ) from error
 
 
 def without_master(config: Any) -> Any:
@@ -46,5 +65,6 @@ def build_replicated(instance: Any, input_fn: Any, mode: str) -> Any:
     instance._ctx._lazy_tpu_system_metadata_dict[master] = imagined_system()
     instance._rendezvous[mode] = None
     instance._create_and_assert_global_step(tf1.get_default_graph())
-    features, labels, _ = instance._get_features_and_labels_from_input_fn(input_fn, mode)
-    return instance._call_model_fn(features, labels, mode, config)
+    with explaining_settings():
+        features, labels, _ = instance._get_features_and_labels_from_input_fn(input_fn, mode)
+        return instance._call_model_fn(features, labels, mode, config)

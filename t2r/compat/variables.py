@@ -11,7 +11,13 @@ from t2r.compat import tf
 
 def by_checkpoint_name(variables: Iterable[tf.Variable]) -> dict[str, list[tf.Variable]]:
     """Each name's variable or, if it is partitioned, its parts."""
-    named = saveable_object_util.op_list_to_dict(list(variables), convert_variable_to_tensor=False)
+    named, plain = {}, []
+    for variable in variables:
+        if isinstance(variable, tf.distribute.DistributedValues):
+            named[variable.name.removesuffix(":0")] = variable
+        else:
+            plain.append(variable)
+    named |= saveable_object_util.op_list_to_dict(plain, convert_variable_to_tensor=False)
     return {name: value if isinstance(value, list) else [value] for name, value in named.items()}
 
 

@@ -1,4 +1,4 @@
-"""Builds a model's three graphs on data made from its specs, and runs nothing."""
+"""Builds a model's three graphs on data made from its specs, and trains nothing."""
 
 import dataclasses
 from typing import Any
@@ -11,50 +11,77 @@ from t2r.compat import EVAL, PREDICT, TRAIN, tf, tf1
 from t2r.data import DefaultRandomInputGenerator
 from t2r.errors import ModelError
 from t2r.manifest.spec import Specs
-from t2r.models import AbstractT2RModel
+from t2r.models import AbstractT2RModel, MultiTaskModel, TPUT2RModelWrapper
 from t2r.serving.graph import build_predict_graph
+
+_BATCH_SIZE = 2
 
 
 @dataclasses.dataclass(frozen=True)
 class Findings:
-    features: Specs
-    labels: Specs
-    outputs: Specs
-    metrics: list[str]
+    """With several tasks, each key and metric starts with its task."""
+
     parameters: int
     warm_start: warm_start.Report | None
+    features: Specs = dataclasses.field(default_factory=dict)
+    labels: Specs = dataclasses.field(default_factory=dict)
+    outputs: Specs = dataclasses.field(default_factory=dict)
+    metrics: list[str] = dataclasses.field(default_factory=list)
 
 
-def check_model(model: AbstractT2RModel, batch_size: int = 2) -> Findings:
+def check_model(model: AbstractT2RModel) -> Findings:
+    if isinstance(model, TPUT2RModelWrapper):
+        model = model.t2r_model
     with tf.Graph().as_default():
-        trained = _saved(registered_saver(_build(model, TRAIN, batch_size).scaffold))
+        trained = _saved(registered_saver(_build_training(model).scaffold))
         parameters = sum(variable.shape.num_elements() for variable in tf1.trainable_variables())
-        plan = warm_start.report()
-    with tf.Graph().as_default():
-        spec = _build(model, EVAL, batch_size)
-        _require_trained(EVAL, _saved(spec.scaffold.saver), trained)
-    with tf.Graph().as_default():
-        graph = build_predict_graph(model, optional_features=())
-        _require_trained(PREDICT, _saved(graph.saver), trained)
-    if reason := graph.why_not_portable():
-        raise ModelError(reason)
-    manifest = graph.manifest
-    metrics = ["loss", *spec.eval_metric_ops]
-    return Findings(
-        manifest.feature_spec, manifest.label_spec, manifest.output_spec, metrics, parameters, plan
-    )
+        found = Findings(parameters, warm_start.report())
+    tasks = getattr(model, "task_models", {})
+    for prefix, part in ({f"{name}/": task for name, task in tasks.items()} or {"": model}).items():
+        with tf.Graph().as_default():
+            spec = build_graph(part, EVAL, random_batch(part, EVAL))
+            _require_trained(EVAL, _saved(spec.scaffold.saver), trained)
+        with tf.Graph().as_default():
+            graph = build_predict_graph(part, optional_features=())
+            _require_trained(PREDICT, _saved(graph.saver), trained)
+        if reason := graph.why_not_portable():
+            raise ModelError(reason)
+        for table, specs in (
+            (found.features, graph.manifest.feature_spec),
+            (found.labels, graph.manifest.label_spec),
+            (found.outputs, graph.manifest.output_spec),
+        ):
+            table.update({prefix + key: each for key, each in specs.items()})
+        found.metrics.extend(prefix + name for name in ("loss", *spec.eval_metric_ops))
+    return found
 
 
-def _build(model: AbstractT2RModel, mode: str, batch_size: int) -> Any:
-    tf1.train.get_or_create_global_step()
+def random_dataset(model: Any, mode: str, batch_size: int) -> tf.data.Dataset:
     generator = DefaultRandomInputGenerator(batch_size=batch_size)
     generator.set_specification_from_model(model, mode)
-    params = {"batch_size": batch_size}
-    dataset = generator.create_dataset_input_fn(mode)(params)
-    features, labels = tf1.data.make_initializable_iterator(dataset).get_next()
-    return model.model_fn(
-        features, labels, mode, model.get_run_config().replace(model_dir=None), params
-    )
+    return generator.create_dataset_input_fn(mode)({"batch_size": batch_size})
+
+
+def random_batch(model: Any, mode: str, batch_size: int = _BATCH_SIZE) -> tuple[Any, Any]:
+    return tf1.data.make_initializable_iterator(random_dataset(model, mode, batch_size)).get_next()
+
+
+def build_graph(model: Any, mode: str, batch: tuple[Any, Any], size: int = _BATCH_SIZE) -> Any:
+    tf1.train.get_or_create_global_step()
+    return model.model_fn(*batch, mode, _config(model), {"batch_size": size})
+
+
+def _build_training(model: AbstractT2RModel) -> Any:
+    if not isinstance(model, MultiTaskModel):
+        return build_graph(model, TRAIN, random_batch(model, TRAIN))
+    features, labels = {}, {}
+    for name, task in model.task_models.items():
+        features[name], labels[name] = random_batch(task, TRAIN)
+    return model.build_training(features, labels, _config(model), {})[0]
+
+
+def _config(model: Any) -> Any:
+    return model.get_run_config().replace(model_dir=None)
 
 
 def _saved(saver: Any) -> dict[str, Entry]:

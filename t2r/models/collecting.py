@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from t2r.compat import keras, tf1
+from t2r.compat import keras, tf, tf1
 from t2r.compat.graphs import ancestors, as_op
 from t2r.errors import ModelError
 from t2r.log import logger
@@ -82,7 +82,13 @@ def drop_unreachable_summaries() -> None:
 
 
 def warn_of_ignored_regularizers(loss: Any) -> None:
-    if ignored := _left_out(tf1.get_collection(_KEYS.REGULARIZATION_LOSSES), loss):
+    penalties = tf1.get_collection(_KEYS.REGULARIZATION_LOSSES)
+    # Each use of one that `get_variable` made is a new op, under the same name scope.
+    parts = [op.name.partition("/Regularizer/") for op in ancestors([loss] * bool(penalties))]
+    scopes = {scope for scope, found, _ in parts if found}
+    lazy = {as_op(each).name for each in penalties if not isinstance(each, tf.Tensor)}
+    used = {name for name in lazy if name.partition("/Regularizer/")[0] in scopes}
+    if ignored := [name for name in _left_out(penalties, loss) if name not in used]:
         logger.warning(
             "The loss ignores %d regularization losses, such as %s. In model_train_fn, add "
             "tf.compat.v1.losses.get_regularization_loss() to it.",

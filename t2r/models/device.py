@@ -1,6 +1,5 @@
 """The few things that `model_fn` does differently on another kind of device."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -47,26 +46,3 @@ class Host:
         return estimator.EstimatorSpec(
             EVAL, loss=loss, eval_metric_ops=metrics, scaffold=scaffold_fn(), evaluation_hooks=hooks
         )
-
-
-class Mirrored(Host):
-    """One replica of a `MirroredStrategy`. Each calls `model_fn`, and they share one graph."""
-
-    def before_loss(self) -> None:
-        """Takes the earlier replicas' losses out of the collections, or this one would add them."""
-        own = tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group)
-        for key in (tf1.GraphKeys.LOSSES, tf1.GraphKeys.REGULARIZATION_LOSSES):
-            losses = tf1.get_collection_ref(key)
-            # `get_variable`'s regularisers are no tensors: each replica evaluates them anew.
-            losses[:] = [x for x in losses if not isinstance(x, tf.Tensor) or _replica(x) >= own]
-
-    def train_spec(
-        self, loss: tf.Tensor, train_op: Any, scaffold_fn: ScaffoldFn, hooks: list[Any]
-    ) -> Any:
-        scaffold = tf.distribute.get_replica_context().merge_call(lambda _: scaffold_fn())
-        return super().train_spec(loss, train_op, lambda: scaffold, hooks)
-
-
-def _replica(tensor: tf.Tensor) -> int:
-    scope = re.match(r"replica_(\d+)/", tensor.name)
-    return int(scope[1]) if scope else 0

@@ -7,7 +7,8 @@ from t2r.compat import EVAL, PREDICT, TRAIN, tf, tf1
 from t2r.compat.estimator import estimator
 from t2r.errors import ModelError
 from t2r.models import collecting, hooks, returns, scaffolds
-from t2r.models.device import DEVICE_PARAM, Host, Mirrored
+from t2r.models.device import DEVICE_PARAM, Host
+from t2r.models.mirrored import Mirrored
 from t2r.models.multi_optimizer import MultiOptimizer
 from t2r.models.train_op import MovingAverages, recording_training_state
 from t2r.specs import TensorSpecStruct

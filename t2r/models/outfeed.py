@@ -81,7 +81,7 @@ def summary_host_call(on_tpu: bool, in_same_call: bool) -> HostCall | None:
 
         def summarize() -> tf.Tensor:
             known = {t.ref(): tf.ensure_shape(v, t.shape) for t, v in zip(read, kept, strict=True)}
-            copies = copy_ops(ops, known)
+            copies = copy_ops(ops, known, keep_devices=False)
             return tf1.summary.merge([copies[each.ref()] for each in summaries], collections=[])
 
         with tf.init_scope(), tf.control_dependencies([stored] if in_same_call else []):

@@ -148,4 +148,4 @@ class TPU(Host):
 def _in_default_graph(value: tf.Tensor) -> tf.Tensor:
     if value.graph is tf1.get_default_graph():
         return value
-    return copy_ops(ancestors([value]), {})[value.ref()]
+    return copy_ops(ancestors([value]), {}, keep_devices=False)[value.ref()]

@@ -1,5 +1,6 @@
 """Takes a model through its whole life, on data made from its specs."""
 
+import copy
 import os
 import tempfile
 from typing import Any
@@ -12,7 +13,7 @@ from t2r.checkpoints.reader import Reader
 from t2r.compat import tf
 from t2r.data import DefaultRandomInputGenerator
 from t2r.export import LatestExporter
-from t2r.models import AbstractT2RModel
+from t2r.models import AbstractT2RModel, MultiTaskModel
 from t2r.serving import CheckpointPredictor, ExportedSavedModelPredictor
 from t2r.serving.graph import build_predict_graph
 from t2r.specs import make_random_numpy
@@ -37,20 +38,34 @@ def assert_model_conforms(
         _expect(
             second.step == 4, f"Resuming from step {first.step} ended at step {second.step}, not 4."
         )
-        changed = largest_changes(before, Reader(second.checkpoint)).keys() - {"global_step"}
-        _expect(bool(changed), "Training changed no variable.")
+        changed = largest_changes(before, Reader(second.checkpoint))
+        _expect(
+            any(not name.endswith("_step") for name in changed), "Training changed no variable."
+        )
         _expect(np.isfinite(second.metrics["loss"]), "The evaluation loss is not finite.")
-        _check_predictions(t2r_model, folder, second.exports["latest"])
-    with tf.Graph().as_default():
-        reason = build_predict_graph(t2r_model, optional_features=()).why_not_portable()
-    _expect(reason is None, str(reason))
+        for task, model in getattr(t2r_model, "task_models", {None: t2r_model}).items():
+            _check_predictions(model, folder, second.exports["latest"], task)
+            with tf.Graph().as_default():
+                reason = build_predict_graph(model, optional_features=()).why_not_portable()
+            _expect(reason is None, str(reason))
 
 
 def _train(model: AbstractT2RModel, folder: str, steps: int, batch_size: int) -> Any:
     generator = DefaultRandomInputGenerator(batch_size=batch_size)
-    unbound = train_eval_model.__wrapped__
-    return unbound(
-        model, generator, generator, steps, folder, eval_steps=2, create_exporters_fn=_latest_only
+    inputs = {"input_generator_train": generator, "input_generator_eval": generator}
+    if isinstance(model, MultiTaskModel):
+        model = copy.copy(model)
+        model.tasks = {name: copy.copy(task) for name, task in model.tasks.items()}
+        for task in model.tasks.values():
+            vars(task).update(inputs, evaluators=(), eval_checkpoint=None)
+        inputs = {}
+    return train_eval_model.__wrapped__(
+        model,
+        **inputs,
+        max_train_steps=steps,
+        model_dir=folder,
+        eval_steps=2,
+        create_exporters_fn=_latest_only,
     )
 
 
@@ -58,9 +73,9 @@ def _latest_only(model: AbstractT2RModel, generator: Any) -> list[LatestExporter
     return [LatestExporter(model, generator)]
 
 
-def _check_predictions(model: AbstractT2RModel, folder: str, export: str) -> None:
+def _check_predictions(model: Any, folder: str, export: str, task: str | None) -> None:
     with (
-        ExportedSavedModelPredictor(export) as exported,
+        ExportedSavedModelPredictor(export, signature=task) as exported,
         CheckpointPredictor(model, folder) as direct,
     ):
         exported.restore()

@@ -9,6 +9,7 @@ from typing import Any
 
 from t2r.checkpoints.reader import Reader
 from t2r.compat import EVAL, tf, tf1
+from t2r.compat.tpu import explaining_settings
 from t2r.data import AbstractInputGenerator
 from t2r.errors import ConfigError, DataError
 from t2r.manifest.run import read_starts
@@ -99,7 +100,7 @@ class DataEvaluation(Evaluation):
                 )
 
     def __call__(self, prefix: str) -> dict[str, float]:
-        with explaining_input_errors(self.generator):
+        with explaining_input_errors(self.generator), explaining_settings():
             estimator, input_fn, steps = self._prepare()
             built = self.run.build_hooks(self.hook_builders, estimator)
             hooks = [_Watch(self), *self.hooks, *built]

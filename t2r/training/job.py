@@ -116,7 +116,7 @@ def _evaluations(
     run: Run, task: TaskModel | None, own: Any, spec: Any, builders: Any, kind: type[DataEvaluation]
 ) -> Iterator[Evaluation]:
     def named(name: str | None) -> str | None:
-        return "_".join(filter(None, [task and task.name, name])) or None
+        return "_".join(filter(None, [task.name if task else None, name])) or None
 
     for name, generator in arguments.named_generators(own.input_generator_eval, spec.name).items():
         yield kind(run, named(name), generator, spec.steps, spec.hooks, builders, task=task)

@@ -17,7 +17,8 @@ def _mirrored_strategy(devices: Sequence[str] | None = None, cross_device_ops: A
         devices: By default every GPU. '/cpu:0' and '/cpu:1' rehearse it on the CPU.
         cross_device_ops: How gradients are added up. By default TensorFlow chooses.
     """
-    return tf.distribute.MirroredStrategy(devices, cross_device_ops)
+    with tf.Graph().as_default():  # Eagerly, it wants devices that only the session will have.
+        return tf.distribute.MirroredStrategy(devices, cross_device_ops)
 
 
 @gin.configurable("MultiWorkerMirroredStrategy", module="tf.distribute")

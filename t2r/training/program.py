@@ -6,6 +6,7 @@ from typing import Any
 
 from t2r.checkpoints.recovery import Survey
 from t2r.compat import TRAIN, tf, tf1
+from t2r.compat.estimator import without_autograph
 from t2r.data import AbstractInputGenerator
 from t2r.log import logger
 from t2r.numerics.seeds import seed_or_random
@@ -38,7 +39,8 @@ class Program:
             session_config = self.speed.session_config(run.config.session_config)
         if strategy := run.config.train_distribute:
             session_config = mirrored.with_cpu_devices(session_config, strategy)
-        return run.estimator(self.model_fn, session_config, **self.params())
+        made = run.estimator(self.model_fn, session_config, **self.params())
+        return without_autograph(made) if strategy else made
 
     def train(self, estimator: Any, hooks: list[Any]) -> None:
         estimator.train(self.input_fn, hooks)

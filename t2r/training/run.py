@@ -43,10 +43,10 @@ class Run:
     ) -> Any:
         """An Estimator whose own summary and logging hooks are off, since t2r brings its own."""
         scope = gin.current_scope()  # Each replica of a strategy has a thread, and so its own.
+        build = model_fn or self.model.model_fn
 
         def call_model_fn(features: Any, labels: Any, mode: str, params: dict[str, Any]) -> Any:
             with gin.config_scope(scope):
-                build = model_fn or self.model.model_fn
                 return build(features, labels, mode, self.config, params)
 
         config = self.config.replace(

@@ -43,14 +43,7 @@ class StepGraph:
     def cut(
         cls, inputs: list[tf.Tensor], results: list[Any], summary: tf.Tensor | None
     ) -> "StepGraph":
-        graph = inputs[0].graph
-        # Variables and tables stay where they are, and the loop refers to them.
-        outside = {tensor.op for tensor in inputs} | {
-            op
-            for op in graph.get_operations()
-            if not op.inputs and any(output.dtype == tf.resource for output in op.outputs)
-        }
-        ops = ancestors(results, stop=outside)
+        outside, ops = _outside(inputs), step_ops(inputs, results)
         inside = {op for op in ops if op.type != "Const"}
         summary_ops = [] if summary is None else ancestors([summary], stop=outside | inside)
         read = {t.ref(): t for op in summary_ops for t in op.inputs if t.op in inside}
@@ -59,7 +52,7 @@ class StepGraph:
         return step
 
     def _check(self) -> None:
-        for name, kind in _nodes(self.ops):
+        for name, kind in nodes(self.ops):
             if kind in PYTHON_OPS:
                 raise CannotLoop(f"'{name}' calls Python")
             if kind.startswith("Write") and kind.endswith("Summary"):
@@ -77,7 +70,7 @@ class StepGraph:
         """A reason that follows from the graph alone, or None if compiling is safe and pays."""
         if weights > _MOST_COMPILED_WEIGHTS:
             return "the model is too large to gain"
-        for name, kind in _nodes(self.ops):
+        for name, kind in nodes(self.ops):
             if kind.startswith(_CONVOLUTIONS):
                 return "it slows convolutions"
             if any(part in kind for part in _CHANGED_BY_XLA) and kind not in _SAME_IN_XLA:
@@ -92,7 +85,21 @@ class StepGraph:
         return None
 
 
-def _nodes(ops: list[tf.Operation]) -> Iterator[tuple[str, str]]:
+def step_ops(inputs: list[tf.Tensor], results: list[Any]) -> list[tf.Operation]:
+    """The ops between a batch and `results`."""
+    return ancestors(results, stop=_outside(inputs))
+
+
+def _outside(inputs: list[tf.Tensor]) -> set[tf.Operation]:
+    """Variables and tables stay where they are, and a copy of the step refers to them."""
+    return {tensor.op for tensor in inputs} | {
+        op
+        for op in inputs[0].graph.get_operations()
+        if not op.inputs and any(output.dtype == tf.resource for output in op.outputs)
+    }
+
+
+def nodes(ops: list[tf.Operation]) -> Iterator[tuple[str, str]]:
     """The name and type of each op, and of each op in the functions that they call."""
     library = {f.signature.name: f for f in ops[0].graph.as_graph_def().library.function}
 

@@ -1,4 +1,4 @@
-"""Training a `MultiTaskModel`: each session call runs one task's step, and reads its input alone."""
+"""Training a `MultiTaskModel`: each session call runs one task, and reads only its input."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping

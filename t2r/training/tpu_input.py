@@ -5,7 +5,7 @@ from typing import Any
 
 from t2r.compat import tf, tf1
 from t2r.compat.graphs import as_written
-from t2r.errors import ConfigError, DataError, SpecError
+from t2r.errors import DataError, SpecError
 from t2r.log import logger
 from t2r.models.outfeed import TRANSFERABLE
 
@@ -15,19 +15,14 @@ def share_of_host(params: dict[str, Any], global_batch_size: int) -> tuple[int, 
     if "context" not in params:
         return 0, 1, 1
     _, index, count, _ = params["context"].current_input_fn_deployment()
-    if global_batch_size % (replicas := params["context"].num_replicas):
-        raise ConfigError(
-            f"batch_size is {global_batch_size}, for all {replicas} replicas of the TPU together. "
-            f"Make it a multiple of {replicas}."
-        )
-    # Unless it is sliced, a broadcast input is read once for each replica.
     return index, count, global_batch_size // count // params["batch_size"]
 
 
-def check_transferable(dataset: tf.data.Dataset) -> None:
+def check_transferable(element_spec: Any) -> None:
+    """Takes the specs of a batch, as (features, labels)."""
     problems = [
         f"  {part} {key}: {problem}"
-        for part, specs in zip(("feature", "label"), dataset.element_spec, strict=True)
+        for part, specs in zip(("feature", "label"), element_spec, strict=True)
         for key, spec in specs.items()
         if (problem := _problem(spec))
     ]
@@ -77,5 +72,5 @@ class FullBatches:
         index, count, _ = share_of_host(params, self._batch_size)
         examples = self._make_dataset().unbatch().shard(count, index)
         dataset = examples.batch(params["batch_size"], drop_remainder=True)
-        check_transferable(dataset)
+        check_transferable(dataset.element_spec)
         return dataset

@@ -3,7 +3,7 @@
 from typing import Any
 
 from t2r.compat import tf
-from t2r.compat.tpu import iterations_variable
+from t2r.compat.tpu import explaining_settings, iterations_variable
 from t2r.errors import ConfigError
 from t2r.training import tpu_input, tpu_system
 from t2r.training.loop import StepByStep
@@ -23,13 +23,14 @@ class TPUProgram(Program):
 
     def train(self, estimator: Any, hooks: list[Any]) -> None:
         last = self.run.max_steps
-        estimator.train(self.input_fn, hooks, steps=last and last - self.found.step)
+        with explaining_settings():
+            estimator.train(self.input_fn, hooks, steps=last and last - self.found.step)
 
     def input_fn(self, params: dict[str, Any]) -> Any:
         index, count, batches = tpu_input.share_of_host(params, self.generators[0].batch_size)
         share = {"shard_index": index, "num_shards": count, "start_step": self.found.step * batches}
         dataset = super().input_fn(params | share)
-        tpu_input.check_transferable(dataset)
+        tpu_input.check_transferable(dataset.element_spec)
         return dataset
 
     def driver(self, spec: Any, hooks: list[Any], steps: Steps) -> StepByStep:

@@ -59,7 +59,7 @@ def create_tpu_estimator(
         use_tpu=use_tpu,
         train_batch_size=batch_size,
         eval_batch_size=batch_size,
-        eval_on_tpu=eval_on_tpu,
+        eval_on_tpu=eval_on_tpu and use_tpu,
         export_to_tpu=False,
         embedding_config_spec=embedding_config_spec,
     )

@@ -275,3 +275,17 @@ def test_the_tpu_run_config_inherits_the_run_config_s_bindings():
     config = Linear().get_tpu_run_config()
     assert (config.tf_random_seed, config.save_summary_steps) == (3, 7)
     assert config.tpu_config.iterations_per_loop == 9
+
+
+@pytest.mark.parametrize("is_added", [True, False])
+def test_a_regularizer_of_get_variable_counts_and_is_missed_only_if_left_out(
+    tmp_path, caplog, is_added
+):
+    def loss(self, *_):
+        gain = tf1.get_variable("gain", initializer=3.0, regularizer=tf.square)
+        return gain + (tf1.losses.get_regularization_loss() if is_added else 0)
+
+    model = linear_with(model_train_fn=loss)
+    train(tmp_path, 1, model, create_exporters_fn=lambda *_: [])
+    assert f"loss {12 if is_added else 3}," in caplog.text
+    assert ("ignores 1 regularization" in caplog.text) != is_added

@@ -1,0 +1,136 @@
+"""Tells whether a job would build on a TPU, without one and without contacting anything."""
+
+import dataclasses
+import re
+import tempfile
+from typing import Any
+
+import gin
+
+from t2r.checkpoints.difference import shorten
+from t2r.compat import EVAL, TRAIN, tf, tf1
+from t2r.compat.graphs import PYTHON_OPS, as_op, copy_ops
+from t2r.compat.tpu import CORES, build_replicated
+from t2r.config.state import bound_value
+from t2r.errors import ModelError
+from t2r.experiment.checking import build_graph, random_batch, random_dataset
+from t2r.models import AbstractT2RModel, TPUT2RModelWrapper
+from t2r.specs.spec import example_shape
+from t2r.specs.transform import required
+from t2r.training import tpu_input, train_eval_model
+from t2r.training.step_graph import nodes, step_ops
+from t2r.training.tpu_system import create_tpu_estimator
+
+
+@dataclasses.dataclass(frozen=True)
+class TPUFindings:
+    cores: int
+    batch_size: int  # For all cores together.
+
+
+def check_for_tpu(model: AbstractT2RModel) -> TPUFindings:
+    """Unbinds the TPU's address in the loaded config."""
+    wrapper: Any = model if isinstance(model, TPUT2RModelWrapper) else TPUT2RModelWrapper(model)
+    with gin.unlock_config():
+        for name in ("cluster", "master", "evaluation_master"):
+            gin.bind_parameter(f"tf.estimator.tpu.RunConfig.{name}", None)
+    sizes = _batch_sizes()
+    for mode, batch_size in sizes.items():
+        tpu_input.check_transferable(_batch_specs(wrapper.preprocessor, mode, batch_size))
+        with tf.Graph().as_default():
+            _compile(wrapper.t2r_model, mode, max(batch_size // CORES, 1))
+        with tf.Graph().as_default():
+            replicated_spec(wrapper, mode, batch_size)
+    return TPUFindings(CORES, sizes[TRAIN])
+
+
+def replicated_spec(wrapper: Any, mode: str, batch_size: int) -> Any:
+    """Builds the graph of `mode` in the default graph, as `TPUEstimator` does for eight cores."""
+
+    def input_fn(params: dict[str, Any]) -> tf.data.Dataset:
+        return _dataset(wrapper, mode, params["batch_size"])
+
+    with tempfile.TemporaryDirectory() as scratch:
+        config = wrapper.get_tpu_run_config().replace(model_dir=scratch)
+        params = {"batch_size": batch_size}
+        estimator = create_tpu_estimator(
+            wrapper.model_fn, config, params, use_tpu=True, eval_on_tpu=True
+        )
+        return build_replicated(estimator, input_fn, mode)
+
+
+def _batch_sizes() -> dict[str, int]:
+    train, evaluation = (
+        tf.nest.flatten(bound_value(train_eval_model, f"input_generator_{part}"))[0]
+        for part in ("train", "eval")
+    )
+    size = getattr(train, "batch_size", 32)
+    uses_tpu = bound_value(create_tpu_estimator, "eval_on_tpu") is not False
+    return {TRAIN: size} | ({EVAL: getattr(evaluation, "batch_size", size)} if uses_tpu else {})
+
+
+def _batch_specs(preprocessor: Any, mode: str, batch_size: int) -> list[dict[str, tf.TensorSpec]]:
+    """From what is declared, since made-up data has a fixed shape where real data may not."""
+    parts = preprocessor.get_out_feature_specification, preprocessor.get_out_label_specification
+    return [
+        {
+            key: tf.TensorSpec([batch_size, *example_shape(spec)], spec.dtype)
+            for key, spec in required(get_specs(mode)).items()
+        }
+        for get_specs in parts
+    ]
+
+
+def _dataset(model: Any, mode: str, batch_size: int) -> tf.data.Dataset:
+    dataset = random_dataset(model, mode, batch_size)
+    return dataset if mode == TRAIN else dataset.unbatch().batch(batch_size, drop_remainder=True)
+
+
+def _compile(model: AbstractT2RModel, mode: str, batch_size: int) -> None:
+    """Compiles one core's step for the CPU, which has no op for the sums across cores."""
+    batch = tf.nest.map_structure(
+        lambda tensor: tf.ensure_shape(tensor, [batch_size, *tensor.shape[1:]]),
+        random_batch(model, mode, batch_size),
+    )
+    spec = build_graph(model, mode, batch, batch_size)
+    inputs, results = tf.nest.flatten(batch), [spec.loss, *[spec.train_op] * (mode == TRAIN)]
+    ops = step_ops(inputs, results)
+    problems = [f"{name} ({kind}) calls Python" for name, kind in nodes(ops) if kind in PYTHON_OPS]
+    problems += [
+        f"{op.name} ({op.type}) works on text"
+        for op in ops
+        if op.type != "Const" and any(each.dtype == tf.string for each in [*op.inputs, *op.outputs])
+        if op.type != "Assert"
+    ]
+    if problems:
+        raise _refusal(mode, problems)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def step(values: list[tf.Tensor]) -> tf.Tensor:
+        copies = copy_ops(ops, {t.ref(): value for t, value in zip(inputs, values, strict=True)})
+        with tf.control_dependencies([copies[as_op(result)] for result in results]):
+            return tf.identity(copies[spec.loss.ref()])
+
+    compiled = step([tf.zeros(tensor.shape, tensor.dtype) for tensor in inputs])
+    with tf1.Session(config=tf1.ConfigProto(device_count={"GPU": 0})) as session:
+        session.run([tf1.global_variables_initializer(), tf1.local_variables_initializer()])
+        try:
+            session.run(compiled)
+        except tf.errors.OpError as error:
+            raise _refusal(mode, [_cause(error.message)]) from error
+
+
+def _cause(message: str) -> str:
+    node = re.search(r"\{\{node ([^}]+)\}\}|at node '?([^\s']+)", message)
+    name = (node[1] or node[2]) if node else "an op"
+    if kind := re.search(r"No registered '(\w+)' OpKernel", message):
+        return f"{name} ({kind[1]}) has no XLA kernel"
+    return f"{name}: {message.strip()[:600]}"
+
+
+def _refusal(mode: str, problems: list[str]) -> ModelError:
+    heading = f"XLA cannot compile the '{mode}' step, so a TPU could not run it:"
+    return ModelError(
+        "\n  ".join([heading, *shorten(problems)])
+        + "\nMove that work into the preprocessor, which runs on the host, or use other ops."
+    )

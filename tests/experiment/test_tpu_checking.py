@@ -1,0 +1,58 @@
+import json
+
+import gin
+import pytest
+
+from t2r.cli import main
+from t2r.compat import tf
+from t2r.errors import ModelError, SpecError
+from t2r.experiment.tpu_checking import check_for_tpu
+from t2r.specs import ExtendedTensorSpec as Spec
+from tests import support
+
+
+def test_the_command_builds_for_eight_cores_and_never_looks_the_tpu_up(monkeypatch, capsys):
+    monkeypatch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", pytest.fail)
+    bindings = """
+import tests.training.tpu_support
+train_eval_model.t2r_model = @tests.Rich()
+tf.estimator.tpu.RunConfig.cluster = @find_tpu()
+find_tpu.name = 'mine'
+"""
+    assert main(["check", "--tpu", "--json", "--gin_bindings", support.LINEAR_GIN + bindings]) == 0
+    assert json.loads(capsys.readouterr().out)["tpu"] == {"cores": 8, "batch_size": 32}
+
+
+def test_a_sequence_of_any_length_is_named():
+    specs = {"x": Spec((3,), tf.float32), "path": Spec((2,), tf.float32, is_sequence=True)}
+    with pytest.raises(SpecError, match=r"feature path: its shape is \(32, None, 2\)"):
+        check_for_tpu(support.linear_with(get_feature_specification=lambda *_: specs))
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda x: tf.numpy_function(abs, [x], x.dtype, name="py"), r"py \(PyFunc\) calls Python"),
+        (
+            lambda x: tf.strings.to_number(tf.as_string(x, name="to"), name="back"),
+            r"to \(AsString\) works on text\n  back \(StringToNumber\)",
+        ),
+        (lambda x: tf.image.adjust_gamma(x) + tf.linalg.logdet(tf.eye(2)), None),
+        (
+            lambda x: tf.raw_ops.NthElement(input=x[..., None], n=0, name="nth"),
+            r"nth \(NthElement\) has no XLA kernel",
+        ),
+    ],
+)
+def test_an_op_that_cannot_run_is_named(change, words):
+    def network(self, features, *rest):
+        features.x = tf.ensure_shape(change(features.x), features.x.shape)
+        return support.Linear.inference_network_fn(self, features, *rest)
+
+    gin.bind_parameter("create_tpu_estimator.eval_on_tpu", False)
+    model = support.linear_with(inference_network_fn=network)
+    if words is None:
+        assert check_for_tpu(model).cores == 8
+        return
+    with pytest.raises(ModelError, match=words):
+        check_for_tpu(model)
