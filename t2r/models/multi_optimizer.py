@@ -92,23 +92,31 @@ class MultiOptimizer(tf1.train.Optimizer):
     ) -> None:
         super().__init__(use_locking=False, name="MultiOptimizer")
         self._groups = _checked(groups)
-        self._optimizers: dict[str, tf1.train.Optimizer] = {
+        self._unwrapped = {
             name: _GroupOptimizer(name, group, use_summaries)
             for name, group in self._groups.items()
         }
+        self._optimizers: dict[str, Any] = self._unwrapped
         self._train_outputs: Any = None
 
     def bound_to(
-        self, train_outputs: Any, wrap: Callable[[Any], Any] | None = None
+        self,
+        train_outputs: Any,
+        wrap: Callable[[Any], Any] | None = None,
+        own_step: tf.Variable | None = None,
     ) -> "MultiOptimizer":
         """A copy that finds the groups' losses in `train_outputs`. `model_fn` calls this.
 
-        `wrap` goes around each group's optimizer, since a device may have to scale each loss.
+        Args:
+            wrap: Goes around each group's optimizer, since a device may have to scale each loss.
+            own_step: What `every` counts, for a task that takes only some of the global steps.
         """
         bound = copy.copy(self)
-        bound._train_outputs = train_outputs
-        if wrap:
-            bound._optimizers = {name: wrap(each) for name, each in self._optimizers.items()}
+        bound._train_outputs, bound._optimizers = train_outputs, {}
+        for name, optimizer in self._unwrapped.items():
+            optimizer = copy.copy(optimizer)
+            optimizer.own_step = own_step
+            bound._optimizers[name] = wrap(optimizer) if wrap else optimizer
         return bound
 
     def compute_gradients(
@@ -116,7 +124,7 @@ class MultiOptimizer(tf1.train.Optimizer):
     ) -> Gradients:
         variables = tf1.trainable_variables() if var_list is None else list(var_list)
         losses = {name: self._loss_of(name, loss) for name in self._groups}
-        gradients = {}
+        gradients: dict[str, Any] = {}
         # A loss that is also summarised must have read its weights before they change.
         with tf.control_dependencies(list(losses.values())):
             for name, members in self._divide(variables).items():
@@ -138,18 +146,11 @@ class MultiOptimizer(tf1.train.Optimizer):
         pairs = [pair for pair in grads_and_vars if pair[0] is not None]
         if not pairs:
             raise ModelError("MultiOptimizer was given no gradient to apply.")
-        gradients = {variable.name: gradient for gradient, variable in pairs}
         train_ops = tf1.get_collection(tf1.GraphKeys.TRAIN_OP)
-        # One group's gradients may read another group's variables.
-        with tf.control_dependencies(_tensors(list(gradients.values()))):
-            updates = [
-                self._optimizers[group].apply_gradients([(gradients[v.name], v) for v in members])
-                for group, members in self._divide([variable for _, variable in pairs]).items()
-            ]
-        with tf.control_dependencies(updates):
-            done = (
-                tf.no_op(name or self.get_name()) if global_step is None else _add_one(global_step)
-            )
+        is_paced = any(group.every > 1 for group in self._groups.values())
+        apply = self._apply_in_turn if is_paced and _is_shared(global_step) else self._apply
+        with tf.control_dependencies([apply(pairs, global_step)]):
+            done = tf.no_op(name or self.get_name())
         # Each group has listed its own update there, which is no whole step.
         tf1.get_collection_ref(tf1.GraphKeys.TRAIN_OP)[:] = [*train_ops, done]
         return done
@@ -166,6 +167,30 @@ class MultiOptimizer(tf1.train.Optimizer):
     def variables(self) -> list[tf.Variable]:
         return [variable for each in self._optimizers.values() for variable in each.variables()]
 
+    def _apply(self, pairs: Gradients, step: tf.Variable | None) -> tf.Operation:
+        gradients = {variable.name: gradient for gradient, variable in pairs}
+        # One group's gradients may read another group's variables.
+        with tf.control_dependencies(_tensors(pairs)):
+            updates = [
+                self._optimizers[name].apply_gradients([(gradients[v.name], v) for v in members])
+                for name, members in self._divide([variable for _, variable in pairs]).items()
+            ]
+        with tf.control_dependencies(updates):
+            return tf.no_op() if step is None else _add_one(step)
+
+    def _apply_in_turn(self, pairs: Gradients, step: tf.Variable) -> tf.Operation:
+        """Workers that read the same step would all update a paced group, or all skip it."""
+        arrived = []  # At the servers, so that a worker which vanishes cannot keep the lock.
+        for gradient, variable in pairs:
+            with tf.device(variable.device):
+                arrived.append((tf.identity(gradient), variable))
+        with tf.device(step.device), tf.control_dependencies(_tensors(arrived)):
+            lock = tf.raw_ops.MutexLock(mutex=tf.raw_ops.MutexV2(shared_name="t2r_step/mutex"))
+            with tf.control_dependencies([lock]):
+                applied = self._apply(arrived, step)
+            with tf.control_dependencies([applied]):
+                return tf.raw_ops.ConsumeMutexLock(mutex_lock=lock)
+
     def _loss_of(self, name: str, main_loss: tf.Tensor) -> tf.Tensor:
         key, outputs = self._groups[name].loss, self._train_outputs
         if key is None:
@@ -180,7 +205,7 @@ class MultiOptimizer(tf1.train.Optimizer):
             )
         loss = outputs[key]
         if not tf.is_tensor(loss):
-            found = f"a {type(loss).__name__}"
+            found = f"of type {type(loss).__name__}"
         elif not loss.dtype.is_floating or (loss.shape.rank and loss.shape.num_elements() != 1):
             found = f"a {loss.dtype.name} tensor of shape {loss.shape}"
         else:
@@ -230,6 +255,7 @@ class _GroupOptimizer(tf1.train.Optimizer):
     def __init__(self, name: str, group: OptimizerGroup, use_summaries: bool) -> None:
         super().__init__(use_locking=False, name=name)
         self._group = group
+        self.own_step: tf.Variable | None = None
         # With the last slash, a scope is entered as it is, and never numbered by order of use.
         self._scope = f"{tf1.get_default_graph().get_name_scope()}/{name}/".lstrip("/")
         with tf1.name_scope(self._scope):
@@ -247,6 +273,11 @@ class _GroupOptimizer(tf1.train.Optimizer):
         self, grads_and_vars: Any, global_step: None = None, name: None = None
     ) -> Any:
         pairs = list(grads_and_vars)
+        if self._group.every > 1 and (old := [v for _, v in pairs if v.op.type == "VariableV2"]):
+            raise ModelError(
+                f"The optimizer group '{self.get_name()}' has every = {self._group.every}, which "
+                f"needs resource variables. Create {_listed(old)} without use_resource=False."
+            )
         if self._group.clip_global_norm:
             pairs = _clipped(pairs, self._group.clip_global_norm)
         if self._group.every == 1 or not tf.distribute.has_strategy():
@@ -276,8 +307,8 @@ class _GroupOptimizer(tf1.train.Optimizer):
 
         if self._group.every == 1:
             return update()
-        step = tf1.train.get_or_create_global_step().read_value()
-        is_due = tf.equal((step + 1) % self._group.every, 0)
+        step = tf1.train.get_or_create_global_step() if self.own_step is None else self.own_step
+        is_due = tf.equal((step.read_value() + 1) % self._group.every, 0)
         return tf.cond(is_due, update, lambda: tf.constant(False))
 
 
@@ -303,11 +334,25 @@ def _checked(groups: Any) -> dict[str, OptimizerGroup]:
 
 
 def _clipped(pairs: Gradients, limit: float) -> Gradients:
-    gradients = whole = [gradient for gradient, _ in pairs]
-    if tf.distribute.has_strategy():  # The limit is on the replicas' sum, which is what is applied.
-        whole = tf.distribute.get_replica_context().all_reduce("sum", gradients)
-    clipped, _ = tf.clip_by_global_norm(gradients, limit, tf.linalg.global_norm(whole))
+    """The limit is on the sum over all replicas, which is what is applied."""
+
+    def norm_of_sum(strategy: tf.distribute.Strategy, gradients: list[Any]) -> tf.Tensor:
+        if tf.distribute.has_strategy():
+            gradients = [strategy.reduce("sum", each, axis=None) for each in gradients]
+        return tf.linalg.global_norm(list(map(_with_rows_summed, gradients)))
+
+    gradients = [gradient for gradient, _ in pairs]
+    norm = tf.distribute.get_replica_context().merge_call(norm_of_sum, args=(gradients,))
+    clipped, _ = tf.clip_by_global_norm(gradients, limit, norm)
     return [(gradient, variable) for gradient, (_, variable) in zip(clipped, pairs, strict=True)]
+
+
+def _with_rows_summed(gradient: Any) -> tf.Tensor:
+    """A sparse gradient may list a row several times, and its norm is that of their sum."""
+    if not isinstance(gradient, tf.IndexedSlices):
+        return gradient
+    rows, positions = tf.unique(gradient.indices)
+    return tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(rows))
 
 
 def _add_one(step: tf.Variable) -> tf.Operation:
@@ -317,7 +362,12 @@ def _add_one(step: tf.Variable) -> tf.Operation:
     return tf.distribute.get_replica_context().merge_call(add)
 
 
-def _tensors(gradients: list[Any]) -> list[tf.Tensor]:
+def _is_shared(step: tf.Variable | None) -> bool:
+    return step is not None and tf.DeviceSpec.from_string(step.device).job == "ps"
+
+
+def _tensors(pairs: Gradients) -> list[tf.Tensor]:
+    gradients = [gradient for gradient, _ in pairs]
     return [t for t in tf.nest.flatten(gradients, expand_composites=True) if t is not None]
 
 
