@@ -40,7 +40,11 @@ class RunningStatistics:
         start = moments_of(initial or NumpyRunningStatistics(self.shape), self.shape)
         with tf1.variable_scope(name) as scope:
             self.name = scope.name
-            self._variables = Moments(*map(_variable, Moments._fields, start))
+            mean = _variable("mean", start.mean)
+            # A cluster would deal them out among its servers, and one mutex guards them all.
+            with tf.device(mean.device):
+                others = list(map(_variable, Moments._fields[1:], start[1:]))
+        self._variables = Moments(mean, *others)
 
     count = property(lambda self: self._variables.count)
     mean = property(lambda self: self._variables.mean)

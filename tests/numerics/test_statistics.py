@@ -147,6 +147,12 @@ def test_wrong_shapes_and_methods_are_refused():
         twin(DATA).normalize(DATA, "minmax")
 
 
+def test_one_server_of_several_holds_all_that_the_mutex_guards():
+    with tf.Graph().as_default(), tf1.device(tf1.train.replica_device_setter(2)):
+        RunningStatistics([3])
+        assert [variable.device for variable in tf1.global_variables()] == ["/job:ps/task:0"] * 5
+
+
 MIRRORED = """
 from t2r.compat import tf, tf1
 from t2r.numerics import RunningStatistics
