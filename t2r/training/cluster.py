@@ -3,6 +3,7 @@
 The tasks share `model_dir`, and the last checkpoint appearing there tells each of them to end.
 """
 
+import atexit
 import concurrent.futures
 import json
 import os
@@ -132,7 +133,11 @@ def run_while_needed(work: Callable[[], None], is_over: Callable[[], Any]) -> No
         except BaseException as error:
             result.set_exception(error)
 
-    threading.Thread(target=target, daemon=True).start()
+    thread = threading.Thread(target=target, daemon=True)
+    thread.start()
+    # A thread that comes back from TensorFlow while Python shuts down aborts the process. One that
+    # was left behind comes back when the parameter servers go, so wait until they have.
+    atexit.register(thread.join, 2 * _GRACE_SECONDS)
     while not concurrent.futures.wait([result], _POLL_SECONDS).done:
         if is_over():
             concurrent.futures.wait([result], _GRACE_SECONDS)

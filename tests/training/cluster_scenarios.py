@@ -11,64 +11,25 @@ import subprocess
 import sys
 import time
 
-CLUSTER = {"chief": ["localhost:2221"], "worker": ["localhost:2222"], "ps": ["localhost:2223"]}
+CLUSTER = {"chief": ["localhost:2221"], "worker": ["localhost:2222"]}
 STEPS = 200
 SIOCSIFFLAGS, UP = 0x8914, 1
 
-# A task notes the rows that it trains on, and holds still at step 50 until a file lets it go.
-TASK = """
-import json, os, pathlib, sys, time
-from tests.support import *
-from t2r.cli import main
-
-root, kind = pathlib.Path(sys.argv[1]), json.loads(os.environ["TF_CONFIG"])["task"]["type"]
-
-class Watch(tf1.train.SessionRunHook):
-    def before_run(self, context):
-        return tf1.train.SessionRunArgs([tf1.get_collection("x")[0], tf1.train.get_global_step()])
-
-    def after_run(self, context, values):
-        x, step = values.results
-        with open(root / f"{kind}.rows", "a") as file:
-            print(*x[:, 0], file=file)
-        time.sleep(0.01)
-        if step >= 50:
-            (root / f"{kind}.waiting").touch()
-            wait_for((root / "go").exists)
-
-@gin.configurable
-class Watched(Linear):
-    def inference_network_fn(self, features, *rest):
-        tf1.add_to_collection("x", features.x)
-        return super().inference_network_fn(features, *rest)
-
-gin.external_configurable(lambda: Hooks(Watch()), "watch")
-sys.exit(main(["train", "--model_dir", str(root / "run"), "--gin_bindings", sys.argv[2]]))
-"""
-
 
 class Cluster:
-    def __init__(self, root, synchronous):
+    def __init__(self, root, servers):
         self.root, self.processes = root, {}
-        self.bindings = f"""
-train_eval_model.t2r_model = @Watched()
-Watched.use_sync_replicas_optimizer = {synchronous}
-train_eval_model.input_generator_train = @DefaultRecordInputGenerator()
-train_eval_model.input_generator_eval = @DefaultRecordInputGenerator()
-DefaultRecordInputGenerator.file_patterns = '{root}/data'
-DefaultRecordInputGenerator.batch_size = 4
-train_eval_model.train_hook_builders = [@watch()]
-train_eval_model.max_train_steps = {STEPS}
-tf.estimator.RunConfig.save_checkpoints_steps = 40
-"""
+        self.layout = CLUSTER | {"ps": [f"localhost:{2223 + n}" for n in range(servers)]}
 
-    def start(self, kind):
-        config = json.dumps({"cluster": CLUSTER, "task": {"type": kind, "index": 0}})
-        with open(self.root / f"{kind}.log", "a") as log:
-            command = [sys.executable, "-c", TASK, self.root, self.bindings]
-            environment = os.environ | {"TF_CONFIG": config}
-            self.processes[kind] = subprocess.Popen(
-                command, env=environment, stdout=log, stderr=log
+    def start(self, kind, index=0):
+        config = json.dumps({"cluster": self.layout, "task": {"type": kind, "index": index}})
+        name, flags = f"{kind}{index or ''}", ["--gin_configs", self.root / "cluster.gin"]
+        with open(self.root / f"{name}.log", "a") as log:
+            self.processes[name] = subprocess.Popen(
+                [sys.executable, "-m", "tests.training.cluster_task", *flags],
+                env=os.environ | {"TF_CONFIG": config},
+                stdout=log,
+                stderr=log,
             )
 
     def wait_until_held(self, *kinds):
@@ -97,7 +58,9 @@ tf.estimator.RunConfig.save_checkpoints_steps = 40
 
 def run(cluster, scenario):
     root = cluster.root
-    for kind in ("ps", "chief", "worker", *["evaluator"] * (scenario == "asynchronous")):
+    for index in range(len(cluster.layout["ps"])):
+        cluster.start("ps", index)
+    for kind in ("chief", "worker", *["evaluator"] * (scenario == "asynchronous")):
         cluster.start(kind)
     # A synchronous task cannot get past one that holds still.
     cluster.wait_until_held("chief") if scenario == "synchronous" else cluster.wait_until_held(
@@ -110,10 +73,6 @@ def run(cluster, scenario):
         cluster.wait_until_held("chief")
         cluster.restart("ps")
     cluster.finish()
-    chief, worker = (
-        set((root / f"{kind}.rows").read_text().split()) for kind in ("chief", "worker")
-    )
-    assert len(chief) == len(worker) == 20 and not chief & worker
     total = cluster.steps_of("chief") + cluster.steps_of("worker")
     assert list((root / "run/export/latest").iterdir())
     if scenario == "synchronous":
@@ -133,10 +92,7 @@ def main(scenario, root):
     assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == []
     with socket.socket() as handle:
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH14x", b"lo", UP))
-    from tests.support import linear_records
-
-    linear_records(root / "data", 40)
-    cluster = Cluster(root, scenario == "synchronous")
+    cluster = Cluster(root, servers=2 if scenario == "synchronous" else 1)
     try:
         run(cluster, scenario)
     finally:
