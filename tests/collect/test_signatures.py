@@ -16,6 +16,8 @@ from t2r.manifest.metrics import read_metrics
 from t2r.models import MLPRegressionModel, MultiTaskModel, Task
 from tests import support
 
+pytest.importorskip("gymnasium")
+
 REACH = "t2r/Reach-v0"
 ACTIONS = {"left": [-0.5, 0.0], "up": [0.0, 0.25]}
 
