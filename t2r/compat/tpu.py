@@ -7,11 +7,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorflow.core.protobuf.tpu import topology_pb2
+from tensorflow.python.tpu import tpu_function
 
 from t2r.compat import TRAIN, tf, tf1
 from t2r.errors import ConfigError
 
 CORES = 8
+
+
+def is_building_for_tpu() -> bool:
+    return tpu_function.get_tpu_context().number_of_shards is not None
 
 
 def iterations_variable() -> tf.Variable:

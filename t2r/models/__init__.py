@@ -8,8 +8,9 @@ from t2r.models.cloning import BehaviorCloningModel
 from t2r.models.critic import CEMCriticModel
 from t2r.models.families import ClassificationModel, CriticModel, RegressionModel
 from t2r.models.mlp import MLPRegressionModel
-from t2r.models.multi_optimizer import MultiOptimizer, OptimizerGroup
+from t2r.models.multi_optimizer import MultiOptimizer
 from t2r.models.multi_task import MultiTaskModel, Task
+from t2r.models.optimizer_group import OptimizerGroup
 from t2r.models.optimizers import (
     create_adam_optimizer,
     create_constant_learning_rate,

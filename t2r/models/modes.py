@@ -3,13 +3,14 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-from t2r.compat import EVAL, PREDICT, TRAIN, tf, tf1
+from t2r.compat import EVAL, PREDICT, TRAIN, tf
 from t2r.compat.estimator import estimator
 from t2r.errors import ModelError
 from t2r.models import collecting, hooks, returns, scaffolds
 from t2r.models.device import DEVICE_PARAM, Host
 from t2r.models.mirrored import Mirrored
 from t2r.models.multi_optimizer import MultiOptimizer
+from t2r.models.synchronous import SynchronousOptimizer
 from t2r.models.train_op import MovingAverages, recording_training_state
 from t2r.specs import TensorSpecStruct
 from t2r.specs.validate import pack
@@ -28,6 +29,7 @@ class Call:
     mode: str
     config: Any
     params: dict[str, Any]
+    own_step: tf.Variable | None = None  # A task's count of its steps.
 
     @property
     def context(self) -> tuple[str, Any, dict[str, Any]]:
@@ -56,6 +58,14 @@ class Step:
     loss: tf.Tensor
     train_op: Any
     hooks: list[Any]
+    optimizer: Any
+
+    def followed_by(self, averages: MovingAverages) -> Any:
+        """The train op, with the averages moved once after each update."""
+        if not isinstance(self.optimizer, SynchronousOptimizer):
+            return averages.after(self.train_op)
+        self.optimizer.extend_update(averages.after)
+        return self.train_op
 
 
 def check_inputs(
@@ -98,7 +108,7 @@ def train_spec(call: Call, network: Network) -> Any:
     averages = MovingAverages(model.average_decay) if model.use_avg_model_params else None
     return call.device.train_spec(
         step.loss,
-        averages.after(step.train_op) if averages else step.train_op,
+        step.followed_by(averages) if averages else step.train_op,
         lambda: scaffolds.for_training(model, call.config, averages),
         step.hooks + hooks.recording_hooks(model, TRAIN, call.output_dir),
     )
@@ -123,9 +133,9 @@ def train_step(call: Call, network: Network) -> Step:
     loss, train_outputs = _loss(call, network)
     collecting.warn_of_ignored_regularizers(loss)
     with recording_training_state():
-        train_op, session_hooks = _train_op(call, network, loss, train_outputs)
+        step = _step(call, network, loss, train_outputs)
     _add_summaries(call, network, loss, train_outputs)
-    return Step(loss, train_op, session_hooks)
+    return step
 
 
 def _collecting_keras(call: Call) -> Any:
@@ -150,18 +160,16 @@ def _add_summaries(call: Call, network: Network, loss: tf.Tensor, train_outputs:
     collecting.drop_unreachable_summaries()
 
 
-def _train_op(
-    call: Call, network: Network, loss: tf.Tensor, train_outputs: Any
-) -> tuple[Any, list[Any]]:
+def _step(call: Call, network: Network, loss: tf.Tensor, train_outputs: Any) -> Step:
     model, session_hooks = call.model, []
     optimizer = returns.optimizer(model, model.create_optimizer(call.params))
     if isinstance(optimizer, MultiOptimizer):
-        optimizer = optimizer.bound_to(train_outputs, call.device.wrap_optimizer)
+        optimizer = optimizer.bound_to(train_outputs, call.device.wrap_optimizer, call.own_step)
     else:
         optimizer = call.device.wrap_optimizer(optimizer)
     workers = getattr(call.config, "num_worker_replicas", 1)
     if model.use_sync_replicas_optimizer and workers > 1:
-        optimizer = tf1.train.SyncReplicasOptimizer(optimizer, workers, workers)
+        optimizer = SynchronousOptimizer(optimizer, workers)
         session_hooks.append(optimizer.make_session_run_hook(call.config.is_chief))
     update_ops = collecting.all_update_ops(network.update_ops)
     train_op = returns.train_op(
@@ -169,4 +177,4 @@ def _train_op(
     )
     if not session_hooks and not tf.distribute.has_strategy():
         collecting.warn_of_ignored_updates(update_ops, train_op)
-    return train_op, session_hooks
+    return Step(loss, train_op, session_hooks, optimizer)

@@ -1,81 +1,17 @@
 """Several optimizers as one, each with its own variables, loss and pace."""
 
 import copy
-import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gin
 
-from t2r.checkpoints.names import VariableFilter, select
+from t2r.checkpoints.names import select
 from t2r.compat import tf, tf1
-from t2r.compat.optimizers import apply_across_replicas
-from t2r.config.state import call_with_defaults
 from t2r.errors import ConfigError, ModelError, did_you_mean
-from t2r.models.optimizers import create_adam_optimizer
-
-Gradients = list[tuple[Any, tf.Variable]]
-
-
-@gin.configurable(module="t2r.models")
-class OptimizerGroup:
-    """Some of a model's variables, and how a `MultiOptimizer` trains them.
-
-    Args:
-        variables: A function of a variable, or regular expressions on its name.
-        create_optimizer_fn: Returns a `tf.compat.v1.train.Optimizer`, schedule included. It is
-            called in the gin scope that this group was made in.
-        loss: The key of a scalar in the model's `train_outputs`. None is the model's loss.
-        every: With n, only steps n, 2n, ... update these variables and their optimizer's state.
-        clip_global_norm: The largest norm of this group's gradients together. 0 is no limit.
-    """
-
-    def __init__(
-        self,
-        variables: VariableFilter | None = None,
-        create_optimizer_fn: Callable[..., Any] = create_adam_optimizer,
-        loss: str | None = None,
-        every: int = 1,
-        clip_global_norm: float = 0.0,
-    ) -> None:
-        self._gin_scope = gin.current_scope()
-
-        def require(is_valid: Any, name: str, value: Any, expected: str) -> None:
-            if not is_valid:
-                setting = "/".join([*self._gin_scope, f"OptimizerGroup.{name}"])
-                raise ConfigError(f"{setting} is {value!r}; expected {expected}.")
-
-        require(
-            callable(variables) or (variables and isinstance(variables, str | list | tuple | set)),
-            "variables",
-            variables,
-            "regular expressions such as ['^critic/'], or a function of a variable",
-        )
-        require(
-            callable(create_optimizer_fn),
-            "create_optimizer_fn",
-            create_optimizer_fn,
-            "a function. In gin, write @name without parentheses",
-        )
-        require(isinstance(loss, str | None), "loss", loss, "a key of train_outputs, or None")
-        require(type(every) is int and every > 0, "every", every, "a whole number from 1 up")
-        require(
-            isinstance(clip_global_norm, int | float) and clip_global_norm >= 0,
-            "clip_global_norm",
-            clip_global_norm,
-            "a norm, or 0 for no limit",
-        )
-        self.variables: Any = variables
-        self.loss, self.every, self.clip_global_norm = loss, every, clip_global_norm
-        self._create_optimizer_fn = create_optimizer_fn
-
-    def _create_optimizer(self, use_summaries: bool) -> Any:
-        create = self._create_optimizer_fn
-        with gin.config_scope(self._gin_scope or gin.current_scope()):
-            if use_summaries or "use_summaries" not in inspect.signature(create).parameters:
-                return create()
-            return call_with_defaults(create, use_summaries=False)
+from t2r.models.clipping import Gradients
+from t2r.models.optimizer_group import GroupOptimizer, OptimizerGroup, listed
 
 
 @gin.configurable(module="t2r.models")
@@ -93,8 +29,7 @@ class MultiOptimizer(tf1.train.Optimizer):
         super().__init__(use_locking=False, name="MultiOptimizer")
         self._groups = _checked(groups)
         self._unwrapped = {
-            name: _GroupOptimizer(name, group, use_summaries)
-            for name, group in self._groups.items()
+            name: GroupOptimizer(name, group, use_summaries) for name, group in self._groups.items()
         }
         self._optimizers: dict[str, Any] = self._unwrapped
         self._train_outputs: Any = None
@@ -134,7 +69,7 @@ class MultiOptimizer(tf1.train.Optimizer):
                     which = "The model's loss" if key is None else f"The loss '{key}'"
                     raise ModelError(
                         f"{which} has no gradient for any variable of the optimizer group "
-                        f"'{name}' ({_listed(members)}). Set the group's loss to one that "
+                        f"'{name}' ({listed(members)}). Set the group's loss to one that "
                         "depends on them."
                     )
                 gradients |= {variable.name: gradient for gradient, variable in pairs}
@@ -225,14 +160,14 @@ class MultiOptimizer(tf1.train.Optimizer):
             chosen = {each.name for each in select(known.values(), group.variables, setting)}
             if not chosen:
                 raise ConfigError(
-                    f"{setting}: the function chooses none of {_listed(list(known.values()))}."
+                    f"{setting}: the function chooses none of {listed(list(known.values()))}."
                 )
             members = [variable for variable in variables if variable.name in chosen]
             if taken := [variable for variable in members if variable.name in owners]:
                 other = owners[taken[0].name]
                 both = [variable for variable in taken if owners[variable.name] == other]
                 raise ConfigError(
-                    f"The optimizer groups '{other}' and '{name}' both take {_listed(both)}. A "
+                    f"The optimizer groups '{other}' and '{name}' both take {listed(both)}. A "
                     "variable has one optimizer: narrow the variables of either group."
                 )
             owners |= {variable.name: name for variable in members}
@@ -240,76 +175,10 @@ class MultiOptimizer(tf1.train.Optimizer):
                 shares[name] = members
         if left := [variable for variable in variables if variable.name not in owners]:
             raise ConfigError(
-                f"No optimizer group takes {_listed(left)}. Add each to a group's variables, or "
+                f"No optimizer group takes {listed(left)}. Add each to a group's variables, or "
                 "freeze it with create_train_op.frozen_variables."
             )
         return shares
-
-
-class _GroupOptimizer(tf1.train.Optimizer):
-    """A group's optimizer with its clipping and pace.
-
-    It sits inside the device's wrapper, so on a TPU it sees the gradients of the whole batch.
-    """
-
-    def __init__(self, name: str, group: OptimizerGroup, use_summaries: bool) -> None:
-        super().__init__(use_locking=False, name=name)
-        self._group = group
-        self.own_step: tf.Variable | None = None
-        # With the last slash, a scope is entered as it is, and never numbered by order of use.
-        self._scope = f"{tf1.get_default_graph().get_name_scope()}/{name}/".lstrip("/")
-        with tf1.name_scope(self._scope):
-            self._inner = group._create_optimizer(use_summaries)
-        if not isinstance(self._inner, tf1.train.Optimizer) or type(self._inner) is MultiOptimizer:
-            raise ConfigError(
-                f"create_optimizer_fn of the optimizer group '{name}' returned a "
-                f"{type(self._inner).__name__}; expected a single tf.compat.v1.train.Optimizer."
-            )
-
-    def compute_gradients(self, *args: Any, **kwargs: Any) -> Gradients:
-        return self._inner.compute_gradients(*args, **kwargs)
-
-    def apply_gradients(
-        self, grads_and_vars: Any, global_step: None = None, name: None = None
-    ) -> Any:
-        pairs = list(grads_and_vars)
-        if self._group.every > 1 and (old := [v for _, v in pairs if v.op.type == "VariableV2"]):
-            raise ModelError(
-                f"The optimizer group '{self.get_name()}' has every = {self._group.every}, which "
-                f"needs resource variables. Create {_listed(old)} without use_resource=False."
-            )
-        if self._group.clip_global_norm:
-            pairs = _clipped(pairs, self._group.clip_global_norm)
-        if self._group.every == 1 or not tf.distribute.has_strategy():
-            return self._when_due(lambda: self._inner.apply_gradients(pairs))
-
-        # Replicas cannot meet inside a tf.cond, so they meet first.
-        def update(strategy: tf.distribute.Strategy, pairs: Gradients) -> Any:
-            return self._when_due(lambda: apply_across_replicas(self._inner, strategy, pairs))
-
-        return tf.distribute.get_replica_context().merge_call(update, args=(pairs,))
-
-    def get_slot(self, var: tf.Variable, name: str) -> tf.Variable | None:
-        return self._inner.get_slot(var, name)
-
-    def get_slot_names(self) -> list[str]:
-        return self._inner.get_slot_names()
-
-    def variables(self) -> list[tf.Variable]:
-        return self._inner.variables()
-
-    def _when_due(self, apply: Callable[[], Any]) -> Any:
-        def update() -> tf.Tensor:
-            with tf1.name_scope(self._scope):  # It names Adam's beta powers.
-                applied = apply()
-            with tf.control_dependencies([applied]):
-                return tf.constant(True)
-
-        if self._group.every == 1:
-            return update()
-        step = tf1.train.get_or_create_global_step() if self.own_step is None else self.own_step
-        is_due = tf.equal((step.read_value() + 1) % self._group.every, 0)
-        return tf.cond(is_due, update, lambda: tf.constant(False))
 
 
 def _checked(groups: Any) -> dict[str, OptimizerGroup]:
@@ -333,28 +202,6 @@ def _checked(groups: Any) -> dict[str, OptimizerGroup]:
     return dict(sorted(groups.items()))
 
 
-def _clipped(pairs: Gradients, limit: float) -> Gradients:
-    """The limit is on the sum over all replicas, which is what is applied."""
-
-    def norm_of_sum(strategy: tf.distribute.Strategy, gradients: list[Any]) -> tf.Tensor:
-        if tf.distribute.has_strategy():
-            gradients = [strategy.reduce("sum", each, axis=None) for each in gradients]
-        return tf.linalg.global_norm(list(map(_with_rows_summed, gradients)))
-
-    gradients = [gradient for gradient, _ in pairs]
-    norm = tf.distribute.get_replica_context().merge_call(norm_of_sum, args=(gradients,))
-    clipped, _ = tf.clip_by_global_norm(gradients, limit, norm)
-    return [(gradient, variable) for gradient, (_, variable) in zip(clipped, pairs, strict=True)]
-
-
-def _with_rows_summed(gradient: Any) -> tf.Tensor:
-    """A sparse gradient may list a row several times, and its norm is that of their sum."""
-    if not isinstance(gradient, tf.IndexedSlices):
-        return gradient
-    rows, positions = tf.unique(gradient.indices)
-    return tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(rows))
-
-
 def _add_one(step: tf.Variable) -> tf.Operation:
     def add(_: tf.distribute.Strategy) -> tf.Operation:
         return tf.group(step.assign_add(1, read_value=False))
@@ -369,8 +216,3 @@ def _is_shared(step: tf.Variable | None) -> bool:
 def _tensors(pairs: Gradients) -> list[tf.Tensor]:
     gradients = [gradient for gradient, _ in pairs]
     return [t for t in tf.nest.flatten(gradients, expand_composites=True) if t is not None]
-
-
-def _listed(variables: Sequence[tf.Variable]) -> str:
-    names = [variable.name.removesuffix(":0") for variable in variables]
-    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")

@@ -214,11 +214,12 @@ class TaskModel:
         params = (params or {}) | {"batch_size": _batch_size(features, labels)}
         with self.gin_scope(), self.owner._sharing.task(self.name):
             call = modes.check_inputs(self.task.model, features, labels, TRAIN, config, params)
-            step = modes.train_step(call, modes.run_network(call))
             with recording_training_state():
                 count = tf1.get_variable(
                     TASK_STEP, [], tf.int64, tf1.zeros_initializer(), trainable=False
                 )
+            call = dataclasses.replace(call, own_step=count)
+            step = modes.train_step(call, modes.run_network(call))
             with tf.control_dependencies([step.train_op]):
                 train_op = count.assign_add(1, read_value=False)
             return TaskStep(step.loss, train_op, tf1.summary.merge_all())

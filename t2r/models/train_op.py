@@ -9,8 +9,7 @@ import gin
 from t2r.checkpoints.names import AVERAGE, TRAINING_STATE, VariableFilter, select
 from t2r.compat import tf, tf1
 from t2r.errors import ConfigError, ModelError
-
-Gradients = list[tuple[Any, tf.Variable]]
+from t2r.models.clipping import Gradients, clip_each, clip_together
 
 
 @gin.configurable(module="t2r.models", denylist=["loss", "optimizer", "update_ops"])
@@ -63,10 +62,9 @@ def create_train_op(
         chosen = {v.ref() for v in select(variables, pattern, "gradient_multipliers")}
         pairs = [(tf.scalar_mul(factor, g) if v.ref() in chosen else g, v) for g, v in pairs]
     if clip_gradient_norm:
-        pairs = [(tf.clip_by_norm(g, clip_gradient_norm), v) for g, v in pairs]
+        pairs = clip_each(pairs, clip_gradient_norm)
     if clip_global_norm:
-        clipped, _ = tf.clip_by_global_norm([g for g, _ in pairs], clip_global_norm)
-        pairs = [(gradient, v) for gradient, (_, v) in zip(clipped, pairs, strict=True)]
+        pairs = clip_together(pairs, clip_global_norm)
     if update_ops is None:
         update_ops = tf1.get_collection(tf1.GraphKeys.UPDATE_OPS)
     step = tf1.train.get_or_create_global_step() if increment_step else None

@@ -48,6 +48,7 @@ def test_two_replicas_give_the_weights_of_one_at_twice_the_batch(tmp_path):
         return Regularized(create_optimizer_fn=optimizer, use_avg_model_params=True)
 
     support.linear_records(tmp_path / "data", 40)
+    gin.parse_config("create_train_op.clip_gradient_norm = 4\ncreate_train_op.clip_global_norm = 6")
     source = train(tmp_path / "source", 1, 8, model())
     gin.bind_parameter("default_init_from_checkpoint_fn.checkpoint", source.checkpoint)
     one = train(tmp_path / "one", 12, 8, model(), evaluate=True)

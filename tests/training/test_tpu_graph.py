@@ -163,6 +163,7 @@ def test_a_loop_ends_where_a_checkpoint_is_due(build):
 
 def test_cores_per_replica_bfloat16_and_several_optimizers_reach_the_graph(build):
     gin.bind_parameter("TPUConfig.num_cores_per_replica", 2)
+    gin.bind_parameter("create_train_op.clip_global_norm", 1)
     groups = {"w": OptimizerGroup("/w"), "b": OptimizerGroup("/b", every=2)}
     model = support.Linear(create_optimizer_fn=lambda: MultiOptimizer(groups))
     built = build(TPUT2RModelWrapper(model, train_in_bfloat16=True))
@@ -172,7 +173,7 @@ def test_cores_per_replica_bfloat16_and_several_optimizers_reach_the_graph(build
     assert set(nodes["InfeedDequeueTuple"].attr["dtypes"].list.type) == {
         tf.bfloat16.as_datatype_enum
     }
-    assert built.count("CrossReplicaSum") == 3
+    assert built.count("CrossReplicaSum") == 5  # The loss, and each gradient to clip and to apply.
 
 
 def test_a_batch_that_the_cores_cannot_share_is_explained(build):
