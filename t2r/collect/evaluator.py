@@ -6,17 +6,13 @@ from typing import Any
 
 import gin
 
-from t2r import files
 from t2r.collect.actors import fit_policy
 from t2r.collect.environments import Environment, open_environment
 from t2r.collect.episodes import MAX_STEPS
 from t2r.collect.scores import score_policy
 from t2r.collect.settings import require_counts
 from t2r.collect.video import Video, check_filming
-from t2r.errors import ConfigError
-from t2r.manifest.run import read_starts
-from t2r.models import AbstractT2RModel, MultiTaskModel
-from t2r.models.hooks import eval_dir
+from t2r.models import AbstractT2RModel
 from t2r.models.multi_task import TaskModel
 from t2r.serving import CheckpointPredictor
 from t2r.training import Evaluator
@@ -54,23 +50,23 @@ class RolloutEvaluator(Evaluator):
         self.name = name
 
     def check(self, t2r_model: AbstractT2RModel) -> None:
-        if isinstance(t2r_model, MultiTaskModel):
-            raise ConfigError(
-                f"A RolloutEvaluator scores one task, and this model has {list(t2r_model.tasks)}. "
-                "Move it from train_eval_model.evaluators to that task's Task.evaluators."
-            )
         with self._open() as env, CheckpointPredictor(t2r_model) as predictor:
             predictor.init_randomly()
-            task = _task_of(t2r_model)
+            task = t2r_model.name if isinstance(t2r_model, TaskModel) else None
             fit_policy(predictor, env, f"The task '{task}'" if task else type(t2r_model).__name__)
             if self._video_episodes:
                 check_filming(env)
 
     def evaluate(
-        self, t2r_model: AbstractT2RModel, checkpoint: str, should_stop: Callable[[], bool]
+        self,
+        t2r_model: AbstractT2RModel,
+        checkpoint: str,
+        output_dir: str,
+        should_stop: Callable[[], bool],
     ) -> dict[str, float]:
         with self._open() as env, CheckpointPredictor(t2r_model, checkpoint) as predictor:
             predictor.restore()
+            film = os.path.join(output_dir, f"rollout-{predictor.global_step}.mp4")
             score = score_policy(
                 env,
                 fit_policy(predictor, env, checkpoint),
@@ -78,33 +74,10 @@ class RolloutEvaluator(Evaluator):
                 self._seed,
                 purpose="evaluate",
                 max_steps=self._max_steps,
-                video=self._video(_task_of(t2r_model), checkpoint, predictor.global_step),
+                video=Video(film, self._video_episodes) if self._video_episodes else None,
                 should_stop=should_stop,
             )
         return score.metrics()
 
     def _open(self) -> Any:
         return open_environment(self._env, "RolloutEvaluator.env", bool(self._video_episodes))
-
-    def _video(self, task: str | None, checkpoint: str, step: int) -> Video | None:
-        if not self._video_episodes:
-            return None
-        name = f"{task}_{self.name}" if task else self.name
-        folder = eval_dir(_run_of(files.normalize(checkpoint)), name)
-        return Video(os.path.join(folder, f"rollout-{step}.mp4"), self._video_episodes)
-
-
-def _task_of(model: Any) -> str | None:
-    return model.name if isinstance(model, TaskModel) else None
-
-
-def _run_of(checkpoint: str) -> str:
-    """A checkpoint under evaluation may lie some folders down in its run."""
-    folder = checkpoint
-    while folder != (folder := os.path.dirname(folder)):
-        if read_starts(folder):
-            return folder
-    raise ConfigError(
-        f"{checkpoint} lies in no run directory that could take a video. Set "
-        "RolloutEvaluator.video_episodes = 0."
-    )

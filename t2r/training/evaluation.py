@@ -32,9 +32,16 @@ class Evaluator(abc.ABC):
 
     @abc.abstractmethod
     def evaluate(
-        self, t2r_model: AbstractT2RModel, checkpoint: str, should_stop: Callable[[], bool]
+        self,
+        t2r_model: AbstractT2RModel,
+        checkpoint: str,
+        output_dir: str,
+        should_stop: Callable[[], bool],
     ) -> dict[str, float]:
-        """Returns metrics by name. Once `should_stop()` is true, it may return anything at once."""
+        """Returns metrics by name, and may write files of its own to `output_dir`.
+
+        Once `should_stop()` is true, it may return anything at once.
+        """
 
     def check(self, t2r_model: AbstractT2RModel) -> None:
         """Called before training starts, to raise what would otherwise be found after it."""
@@ -55,6 +62,9 @@ class Evaluation(abc.ABC):
     def folder(self) -> str:
         return eval_dir(self.run.model_dir, self.name)
 
+    def _gin_scope(self) -> contextlib.AbstractContextManager[None]:
+        return self.task.gin_scope() if self.task else contextlib.nullcontext()
+
     @abc.abstractmethod
     def check(self) -> None:
         """Finds a wrong path or setting before training and not after."""
@@ -69,12 +79,14 @@ class CustomEvaluation(Evaluation):
     evaluator: Evaluator
 
     def check(self) -> None:
-        self.evaluator.check(self.model)
+        with self._gin_scope():
+            self.evaluator.check(self.model)
 
     def __call__(self, prefix: str) -> dict[str, float]:
-        metrics = self.evaluator.evaluate(
-            self.model, prefix, lambda: bool(self.run.interrupts.pending)
-        )
+        with self._gin_scope():
+            metrics = self.evaluator.evaluate(
+                self.model, prefix, self.folder, lambda: bool(self.run.interrupts.pending)
+            )
         if self.run.interrupts.pending:
             raise Interrupted
         summary = tf1.Summary(value=[{"tag": k, "simple_value": v} for k, v in metrics.items()])
@@ -132,7 +144,7 @@ class DataEvaluation(Evaluation):
 
     def _input_fn(self, params: dict[str, Any]) -> tf.data.Dataset:
         self.generator.set_specification_from_model(self.model, EVAL)
-        with self.task.gin_scope() if self.task else contextlib.nullcontext():
+        with self._gin_scope():
             return self.generator.create_dataset_input_fn(EVAL)(params)
 
     def _model_fn(self, features: Any, labels: Any, mode: str, config: Any, params: Any) -> Any:

@@ -30,6 +30,7 @@ class Program:
     def __post_init__(self) -> None:
         self.seed = seed_or_random(self.run.config.tf_random_seed)
         self.optional_features: list[str] = []  # Filled in when the input is built.
+        self._causes_told: set[str] = set()
 
     def estimator(self) -> Any:
         run = self.run
@@ -90,10 +91,9 @@ class Program:
                 raise CannotLoop(f"the hook {type(hook).__name__} runs at every step")
             return make_loop()
         except (CannotLoop, TypeError, ValueError) as reason:  # The last two are from tracing it.
-            logger.info(
-                "Training step by step, not in the in-graph loop: %s.",
-                str(reason).partition("\n")[0],
-            )
+            if (cause := str(reason).partition("\n")[0]) not in self._causes_told:
+                logger.info("Training step by step, not in the in-graph loop: %s.", cause)
+                self._causes_told.add(cause)
             return step
 
 

@@ -74,7 +74,7 @@ class TaskProgram(Program):
 
         def make_loop() -> StepByStep:
             if length == 1:
-                raise CannotLoop(f"the task '{name}' has steps_per_turn = 1")
+                raise CannotLoop("a task has steps_per_turn = 1")
             dataset, batch = self._datasets[name], self._batches[name]
             return InGraphLoop(step, dataset, batch, speed, self.run.interrupts)
 

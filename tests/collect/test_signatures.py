@@ -83,8 +83,6 @@ def test_what_needs_one_task_refuses_several(tmp_path):
     with pytest.raises(ConfigError, match=r"takes no MultiTaskModel.*collect_eval_loop\.signature"):
         train_online(model(), REACH, tmp_path)
     assert support.snapshot(tmp_path) == {}
-    with pytest.raises(ConfigError, match=r"\['left', 'up'\].* Task\.evaluators"):
-        RolloutEvaluator(REACH).check(model())
 
 
 def test_online_training_refuses_a_distribution_strategy(tmp_path):

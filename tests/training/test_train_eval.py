@@ -93,7 +93,7 @@ class Scripted(Evaluator):
     def __init__(self, scores):
         self.scores = scores
 
-    def evaluate(self, t2r_model, checkpoint, should_stop):
+    def evaluate(self, t2r_model, checkpoint, output_dir, should_stop):
         return {"score": self.scores[int(support.values(checkpoint)["global_step"])]}
 
 
