@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Sequence
 
 import t2r
-from t2r.cli import check, checkpoint, collect, data, export, rollout, train
+from t2r.cli import check, checkpoint, collect, data, export, report, rollout, train
 from t2r.errors import T2RError
 
-_COMMANDS = (train, check, export, checkpoint, data, collect, rollout)
+_COMMANDS = (train, check, export, checkpoint, data, collect, rollout, report)
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -1,0 +1,151 @@
+"""All that the page says about one run, read from its directory. Nothing there is changed."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from t2r import files
+from t2r.errors import ConfigError
+from t2r.manifest.metrics import METRICS_FILE
+from t2r.manifest.run import Start, read_starts
+from t2r.manifest.versioned import read_versioned
+from t2r.report import saved, series, settings
+from t2r.report.notes import noting
+from t2r.report.saved import Saved
+from t2r.report.series import TRAIN, Series
+from t2r.report.settings import Config
+
+_SIGNS_OF_A_RUN = ("run.json", METRICS_FILE, "checkpoint", "model.ckpt", "events.out.tfevents.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Restart:
+    """A start, the first one included."""
+
+    step: int
+    time: float
+    undid_up_to: int | None  # The last step recorded before it, if that lay ahead.
+    changes: dict[str, list[str | None]]  # Each setting's old and new value.
+
+
+@dataclasses.dataclass
+class Run:
+    name: str
+    model_dir: str
+    series: list[Series] = dataclasses.field(default_factory=list)
+    starts: list[Restart] = dataclasses.field(default_factory=list)
+    config: Config | None = None  # The newest.
+    warm_start: dict[str, Any] | None = None
+    exports: list[Saved] = dataclasses.field(default_factory=list)
+    checkpoints: list[Saved] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def best(self) -> Saved | None:
+        return next((each for each in self.exports if each.is_best), None)
+
+    @property
+    def step(self) -> int:
+        steps = [each.steps.max(initial=0, where=each.counts) for each in self.series]
+        steps += [each.step for each in self.starts[-1:]]
+        return int(max(steps + [each.step or 0 for each in self.checkpoints[:1]], default=0))
+
+
+def eval_names(model_dir: str) -> list[str]:
+    names = [name for name in files.list_dir(model_dir) if name.partition("_")[0] == "eval"]
+    return [name for name in names if files.is_dir(os.path.join(model_dir, name))]
+
+
+def read_runs(model_dirs: Sequence[str]) -> list[Run]:
+    for model_dir in model_dirs:
+        try:
+            _require_run(model_dir)
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot read {error.filename}: {error.strerror}. Check its permissions."
+            ) from error
+    return [_read_run(_short_name(each, model_dirs), each) for each in model_dirs]
+
+
+def _is_run(folder: str) -> bool:
+    return any(
+        name.startswith(_SIGNS_OF_A_RUN) and not files.is_dir(os.path.join(folder, name))
+        for name in files.list_dir(folder)
+    ) or bool(eval_names(folder))
+
+
+def _require_run(folder: str) -> None:
+    if not files.is_dir(folder):
+        found = "is a file" if files.exists(folder) else "does not exist"
+        raise ConfigError(f"{folder} {found}. Give the folder that was --model_dir in training.")
+    if not _is_run(folder):
+        inside = list(filter(_is_run, (os.path.join(folder, n) for n in files.list_dir(folder))))
+        cure = (
+            f"There are runs inside it; name one or more, as in: t2r report {inside[0]}"
+            if inside
+            else "Check the path or, if training has only just begun, try again in a moment."
+        )
+        raise ConfigError(f"{folder} holds no metrics, events or checkpoints. {cure}")
+
+
+def _short_name(path: str, paths: Sequence[str]) -> str:
+    """The shortest end of `path` that no other has."""
+    parts = path.split("/")
+    ends = ("/".join(parts[-count:]) for count in range(1, len(parts)))
+    others = [other for other in paths if other != path]
+    return next((e for e in ends if not any(o.endswith(f"/{e}") for o in others)), path)
+
+
+def _read_run(name: str, model_dir: str) -> Run:
+    run = Run(name, model_dir)
+    starts: list[Start] = []
+    with noting(run.notes, os.path.join(model_dir, "run.json")):
+        starts = read_starts(model_dir)
+    starts = _read_series(run, starts)
+    configs: list[Config | None] = [None] * len(starts)
+    with noting(run.notes, model_dir):
+        configs = settings.configs_of_starts(model_dir, starts, run.notes)
+        run.config = configs[-1] if configs else None
+        run.config = run.config or settings.newest_operative_config(model_dir)
+    for start, old, new in zip(starts, [None, *configs], configs, strict=False):
+        changes = settings.differences([old, new]) if old and new else {}
+        run.starts.append(Restart(start.step, start.time, _undone_by(start, starts, run), changes))
+    if starts and not starts[-1].model_is_from_gin:
+        run.notes.append(f"The model of {name} was made in Python, so its settings are not shown.")
+    with noting(run.notes, path := os.path.join(model_dir, "warm_start.json")):
+        if files.exists(path):
+            content = read_versioned(path, 1, ConfigError)
+            run.warm_start = {"sources": content["sources"], "fresh": content["fresh"]}
+    with noting(run.notes, model_dir):
+        run.exports = saved.read_exports(model_dir, run.notes)
+    with noting(run.notes, model_dir):
+        run.checkpoints = saved.read_checkpoints(model_dir, run.best, run.notes)
+    return run
+
+
+def _read_series(run: Run, starts: list[Start]) -> list[Start]:
+    """Returns `starts` or, if there are none, those that the events tell of."""
+    for source in (TRAIN, *eval_names(run.model_dir)):
+        folder = run.model_dir if source == TRAIN else os.path.join(run.model_dir, source)
+        with noting(run.notes, folder):
+            if files.exists(os.path.join(folder, METRICS_FILE)):
+                run.series += series.from_csv(folder, source, starts)
+                continue
+            found, starts = series.from_events(folder, source, starts, run.notes)
+            run.series += found
+            if found:
+                run.notes.append(f"{folder} has no {METRICS_FILE}; its curves are from its events.")
+    return starts
+
+
+def _undone_by(start: Start, starts: Sequence[Start], run: Run) -> int | None:
+    since = max((each.time for each in starts if each.time < start.time), default=-np.inf)
+    reached = [
+        each.steps.max(initial=0, where=(since <= each.times) & (each.times < start.time))
+        for each in run.series
+        if each.source == TRAIN
+    ]
+    return int(max(reached)) if max(reached, default=0) > start.step else None
