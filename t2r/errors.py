@@ -1,7 +1,7 @@
 """The errors that a user can cause and cure. The command line prints them without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 __all__ = [
@@ -76,6 +76,16 @@ def require_instance(value: Any, kind: type, setting: str) -> Any:
             "In gin, write @Name() with the parentheses."
         )
     return value
+
+
+def require_counts(owner: str, optional: Collection[str] = (), **counts: Any) -> None:
+    """Each of these settings is a whole number above 0. Those in `optional` may be None."""
+    for name, count in counts.items():
+        if count is None and name in optional:
+            continue
+        if isinstance(count, bool) or not isinstance(count, int) or count < 1:
+            expected = "a whole number above 0" + ", or None" * (name in optional)
+            raise ConfigError(f"{owner}.{name} is {count!r}; expected {expected}.")
 
 
 def missing_extra(purpose: str, package: str, extra: str) -> InstallError:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import gin
+import numpy as np
 
 from t2r.checkpoints import names
 from t2r.checkpoints.difference import Difference
@@ -30,6 +31,10 @@ class Saved:
         sizes = [int(size) for size in self.slice_spec.split()[:-1]]
         shape = tf.TensorShape(sizes) if self.slice_spec else self.tensor.shape
         return Entry(shape, self.tensor.dtype.base_dtype)
+
+    def holding(self, value: Any) -> tuple[str, str, np.ndarray]:
+        """An item for `write_checkpoint`."""
+        return self.name, self.slice_spec, np.asarray(value, self.tensor.dtype.as_numpy_dtype)
 
 
 def _ops_behind(graph: tf.Graph, name: str, op_type: str) -> Iterator[tf.Operation]:

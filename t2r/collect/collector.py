@@ -14,10 +14,8 @@ from t2r.collect.environments import Environment, open_environment
 from t2r.collect.episodes import MAX_STEPS
 from t2r.collect.recording import Recorder
 from t2r.collect.scores import score_policy
-from t2r.collect.settings import require_counts
-from t2r.compat import tf, tf1
 from t2r.compat.graphs import close_summary_writer
-from t2r.errors import ConfigError, require_instance
+from t2r.errors import ConfigError, require_counts, require_instance
 from t2r.log import logger
 from t2r.manifest.export import list_versions
 from t2r.manifest.metrics import MetricsWriter, read_metrics
@@ -25,6 +23,7 @@ from t2r.models import AbstractT2RModel
 from t2r.models.hooks import eval_dir
 from t2r.policies import Policy
 from t2r.serving import AbstractPredictor, CheckpointPredictor, ExportedSavedModelPredictor
+from t2r.training.evaluation import write_scalar_events
 from t2r.training.outcome import Outcome
 from t2r.training.signals import Interrupts
 
@@ -178,9 +177,7 @@ class _Collector:
         step = policy.global_step
         shown = ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
         logger.info("policy of step %d: %s; %d episodes are stored", step, shown, self.store.count)
-        summary = tf1.Summary(value=[{"tag": k, "simple_value": v} for k, v in metrics.items()])
-        with tf.Graph().as_default():
-            tf1.summary.FileWriterCache.get(self._eval_dir).add_summary(summary, step)
+        write_scalar_events(self._eval_dir, step, metrics)
         MetricsWriter(self._eval_dir).write(step, metrics)
 
     def _score_of(self, step: int) -> dict[str, float] | None:

@@ -10,8 +10,8 @@ from t2r.collect.actors import fit_policy
 from t2r.collect.environments import Environment, open_environment
 from t2r.collect.episodes import MAX_STEPS
 from t2r.collect.scores import score_policy
-from t2r.collect.settings import require_counts
 from t2r.collect.video import Video, check_filming
+from t2r.errors import require_counts
 from t2r.models import AbstractT2RModel
 from t2r.models.multi_task import TaskModel
 from t2r.serving import CheckpointPredictor

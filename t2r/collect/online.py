@@ -17,15 +17,14 @@ from t2r.collect.environments import Environment, open_environment
 from t2r.collect.episodes import MAX_STEPS
 from t2r.collect.online_session import Online, run_session
 from t2r.collect.policy_checkpoints import policy_checkpoint
-from t2r.collect.settings import require_counts
 from t2r.compat.graphs import close_summary_writer
 from t2r.config.state import bound_values
-from t2r.errors import CheckpointError, ConfigError, require_instance
+from t2r.errors import CheckpointError, ConfigError, require_counts, require_instance
 from t2r.export import create_default_exporters
 from t2r.log import logger
 from t2r.models import AbstractT2RModel, MultiTaskModel, registered
 from t2r.training import Evaluator
-from t2r.training.arguments import run_config
+from t2r.training.arguments import as_list, run_config
 from t2r.training.evaluation import CustomEvaluation
 from t2r.training.lock import trainer_lock
 from t2r.training.outcome import Outcome, newest_exports
@@ -82,7 +81,7 @@ def train_online(
     )
     run = Run(model, _online_config(model, model_dir), max_train_steps, Interrupts())
     tally = tallies.Tally(metrics or {}, metric_window)
-    evaluators = evaluators if isinstance(evaluators, Sequence) else [evaluators]
+    evaluators = as_list(evaluators)
     for evaluator in evaluators:
         require_instance(evaluator, Evaluator, "train_online.evaluators")
     evaluations = [CustomEvaluation(run, each.name, each) for each in evaluators]

@@ -11,9 +11,8 @@ import gin
 from t2r import files
 from t2r.checkpoints import folder, writing
 from t2r.collect.recording import count_episodes
-from t2r.collect.settings import require_counts
 from t2r.compat import tf1
-from t2r.errors import ConfigError
+from t2r.errors import ConfigError, require_counts
 from t2r.export import create_default_exporters
 from t2r.log import logger
 from t2r.models import AbstractT2RModel

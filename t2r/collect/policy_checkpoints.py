@@ -57,10 +57,7 @@ class PolicyCheckpointHook(tf1.train.SessionRunHook):
 
     def _save(self, session: Any) -> None:
         step, snapshot = self._steps.step, session.run([each.tensor for each in self._tensors])
-        values = [
-            (each.name, each.slice_spec, np.asarray(value, each.tensor.dtype.as_numpy_dtype))
-            for each, value in zip(self._tensors, snapshot, strict=True)
-        ]
+        values = [each.holding(value) for each, value in zip(self._tensors, snapshot, strict=True)]
         if bad := [name for name, _, v in values if v.dtype.kind == "f" and np.isnan(v).any()]:
             raise non_finite(f"These variables are not finite at step {step}:", bad)
         prefix = os.path.join(self._folder, f"{folder.BASENAME}-{step}")

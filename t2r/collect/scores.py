@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from t2r.collect.episodes import MAX_STEPS, run_episodes, start_seed
 from t2r.collect.video import Video
 from t2r.policies import Policy
 
-_Z = 1.959964  # 95% of a normal distribution lies within this many deviations.
+_Z = statistics.NormalDist().inv_cdf(0.975)  # 95% lies within this many deviations.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,7 @@ from t2r.data import DefaultRandomInputGenerator
 from t2r.errors import ModelError
 from t2r.manifest.spec import Specs
 from t2r.models import AbstractT2RModel, MultiTaskModel, TPUT2RModelWrapper
-from t2r.serving.graph import build_predict_graph
+from t2r.serving.graph import build_predict_graph, task_models
 
 _BATCH_SIZE = 2
 
@@ -36,8 +36,8 @@ def check_model(model: AbstractT2RModel) -> Findings:
         trained = _saved(registered_saver(_build_training(model).scaffold))
         parameters = sum(variable.shape.num_elements() for variable in tf1.trainable_variables())
         found = Findings(parameters, warm_start.report())
-    tasks = getattr(model, "task_models", {})
-    for prefix, part in ({f"{name}/": task for name, task in tasks.items()} or {"": model}).items():
+    for part in task_models(model).values():
+        prefix = getattr(part, "task_prefix", "")
         with tf.Graph().as_default():
             spec = build_graph(part, EVAL, random_batch(part, EVAL))
             _require_trained(EVAL, _saved(spec.scaffold.saver), trained)

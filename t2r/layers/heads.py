@@ -10,7 +10,7 @@ import numpy as np
 
 from t2r.compat import tf, tf1
 from t2r.compat.slim import slim
-from t2r.errors import ConfigError
+from t2r.errors import ConfigError, require_counts
 from t2r.numerics import random_normal, random_uniform
 
 Shape = tuple[int, int]  # The steps of a chunk, and the size of an action.
@@ -50,7 +50,8 @@ class CategoricalHead(ActionHead):
     num_classes: int
 
     def __init__(self, num_classes: int = gin.REQUIRED) -> None:
-        self.num_classes = _count(num_classes, "CategoricalHead.num_classes")
+        require_counts("CategoricalHead", num_classes=num_classes)
+        self.num_classes = num_classes
 
     def predict(self, code: tf.Tensor, shape: Shape, noise: Noise) -> tf.Tensor:
         logits = _linear_from_zero(code, (*shape, self.num_classes))
@@ -73,7 +74,8 @@ class MixtureDensityHead(ActionHead):
     """
 
     def __init__(self, components: int = 5, min_stddev: float = 0.05, sample: bool = False) -> None:
-        self._components = _count(components, "MixtureDensityHead.components")
+        require_counts("MixtureDensityHead", components=components)
+        self._components = components
         if min_stddev <= 0:
             raise ConfigError(f"MixtureDensityHead.min_stddev must be above 0; got {min_stddev}.")
         self._min_stddev, self._sample = min_stddev, sample
@@ -120,9 +122,9 @@ class FlowMatchingHead(ActionHead):
     """
 
     def __init__(self, sizes: Sequence[int] = (256, 256, 256), steps: int = 10) -> None:
-        self._sizes = [_count(size, "FlowMatchingHead.sizes") for size in sizes]
-        self._steps = _count(steps, "FlowMatchingHead.steps")
-        _count(len(sizes), "The length of FlowMatchingHead.sizes")
+        widths = {f"sizes[{n}]": size for n, size in enumerate(sizes or [None])}
+        require_counts("FlowMatchingHead", (), steps=steps, **widths)
+        self._sizes, self._steps = list(sizes), steps
 
     def predict(self, code: tf.Tensor, shape: Shape, noise: Noise) -> tf.Tensor:
         context, actions = self._context(code), noise(shape)
@@ -172,9 +174,3 @@ def _linear_from_zero(code: tf.Tensor, shape: Sequence[int], scope: str | None =
 def _masked_mean(errors: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     total = tf.reduce_sum(tf.reduce_mean(errors, axis=2) * mask)
     return tf.math.divide_no_nan(total, tf.reduce_sum(mask))
-
-
-def _count(value: int, setting: str) -> int:
-    if not isinstance(value, int) or value < 1:
-        raise ConfigError(f"{setting} must be a whole number above 0; got {value!r}.")
-    return value

@@ -10,7 +10,7 @@ import gin
 from t2r.compat import TRAIN, tf, tf1
 from t2r.config.state import bound_value, call_with_defaults
 from t2r.data import EpisodeInputGenerator
-from t2r.errors import ConfigError
+from t2r.errors import ConfigError, require_counts
 from t2r.layers import ActionHead, RegressionHead, encode_observations
 from t2r.layers.heads import Noise
 from t2r.layers.noise import noise_from
@@ -71,9 +71,7 @@ class BehaviorCloningModel(AbstractT2RModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        for name, value in (("history", history), ("chunk", chunk), ("image_size", image_size)):
-            if not isinstance(value, int) or value < 1:
-                raise ConfigError(f"{name} must be a whole number above 0; got {value!r}.")
+        require_counts("BehaviorCloningModel", history=history, chunk=chunk, image_size=image_size)
         if online_statistics and self.is_device_tpu:
             raise ConfigError("A TPU cannot update statistics online. Unset online_statistics.")
         self._head = RegressionHead() if head is None else head

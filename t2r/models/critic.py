@@ -45,7 +45,7 @@ class CEMCriticModel(CriticModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._specs = inputs.observation_specs(observation_spec, "CEMCriticModel.observation_spec")
+        self._specs = inputs.specs_from_gin(observation_spec, "CEMCriticModel.observation_spec")
         low, high = np.asarray(action_low, np.float32), np.asarray(action_high, np.float32)
         if not (low.ndim == 1 and low.shape == high.shape and np.isfinite(high - low).all()) or (
             (low >= high).any()

@@ -8,18 +8,19 @@ from t2r.errors import ConfigError
 from t2r.layers.observations import encode_observations
 from t2r.preprocessors.images import is_image
 from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
+from t2r.specs.spec import example_shape
 
 
-def observation_specs(given: Any, setting: str) -> TensorSpecStruct:
-    """`given` has, for each step key, a spec or the shape of a float32 one."""
+def specs_from_gin(given: Any, setting: str) -> TensorSpecStruct:
+    """`given` has, for each key, a spec or the shape of a float32 one."""
     if not isinstance(given, Mapping) or not given:
         raise ConfigError(f"{setting} is {given!r}; expected, say, {{'observation/state': (4,)}}.")
     specs = TensorSpecStruct(given)
     for key, value in specs.items():
         spec = value if isinstance(value, tf.TensorSpec) else ExtendedTensorSpec(value, tf.float32)
-        if spec.dtype == tf.string or not spec.shape.is_fully_defined():
+        specs[key] = spec = ExtendedTensorSpec.to_spec(spec)
+        if spec.dtype == tf.string or not example_shape(spec).is_fully_defined():
             raise ConfigError(f"{setting} takes numbers of a fixed shape, and '{key}' is {spec!r}.")
-        specs[key] = ExtendedTensorSpec.to_spec(spec)
     return specs
 
 

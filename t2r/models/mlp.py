@@ -7,11 +7,10 @@ import gin
 
 from t2r.compat import tf, tf1
 from t2r.compat.slim import slim
-from t2r.errors import ConfigError
 from t2r.models.abstract import AbstractT2RModel, Params
-from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
+from t2r.models.inputs import specs_from_gin
+from t2r.specs import TensorSpecStruct
 from t2r.specs.make import op_name
-from t2r.specs.spec import example_shape
 
 
 @gin.configurable(module="t2r.models")
@@ -34,8 +33,8 @@ class MLPRegressionModel(AbstractT2RModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._feature_spec = _specs(feature_spec, "feature_spec")
-        self._label_spec = _specs(label_spec, "label_spec")
+        self._feature_spec = specs_from_gin(feature_spec, "MLPRegressionModel.feature_spec")
+        self._label_spec = specs_from_gin(label_spec, "MLPRegressionModel.label_spec")
         self._hidden_sizes = hidden_sizes
         self._activation_fn = activation_fn
 
@@ -77,22 +76,6 @@ class MLPRegressionModel(AbstractT2RModel):
             )
             for key, label in labels.items()
         }
-
-
-def _specs(given: Any, setting: str) -> TensorSpecStruct:
-    if not isinstance(given, Mapping) or not given:
-        raise ConfigError(
-            f"MLPRegressionModel.{setting} is {given!r}; expected, say, {{'x': (3,)}}."
-        )
-    specs = TensorSpecStruct(given)
-    for key, value in specs.items():
-        is_spec = isinstance(value, tf.TensorSpec)
-        specs[key] = spec = (
-            ExtendedTensorSpec.to_spec(value) if is_spec else ExtendedTensorSpec(value, tf.float32)
-        )
-        if spec.dtype == tf.string or not example_shape(spec).is_fully_defined():
-            raise ConfigError(f"An MLP takes numbers of a fixed shape, and '{key}' is {spec!r}.")
-    return specs
 
 
 def _as_vector(tensor: tf.Tensor) -> tf.Tensor:

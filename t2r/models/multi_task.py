@@ -12,7 +12,7 @@ from t2r import files
 from t2r.checkpoints.renaming import Rules
 from t2r.compat import TRAIN, tf, tf1
 from t2r.data import AbstractInputGenerator
-from t2r.errors import ConfigError, ModelError, require_instance
+from t2r.errors import ConfigError, ModelError, require_counts, require_instance
 from t2r.models import hooks, modes, scaffolds
 from t2r.models.abstract import AbstractT2RModel, Params
 from t2r.models.device import Host
@@ -53,10 +53,7 @@ class Task:
 
     def __post_init__(self) -> None:
         require_instance(self.model, AbstractT2RModel, "Task.model")
-        if type(self.steps_per_turn) is not int or self.steps_per_turn < 1:
-            raise ConfigError(
-                f"Task.steps_per_turn is {self.steps_per_turn!r}; expected a whole number above 0."
-            )
+        require_counts("Task", steps_per_turn=self.steps_per_turn)
 
 
 @gin.configurable(module="t2r.models")
@@ -184,6 +181,11 @@ class TaskModel:
     @property
     def task(self) -> Task:
         return self.owner.tasks[self.name]
+
+    @property
+    def task_prefix(self) -> str:
+        """What its keys start with, where a run lists those of all tasks."""
+        return f"{self.name}/"
 
     @property
     def preprocessor(self) -> AbstractPreprocessor:

@@ -34,7 +34,7 @@ class RewardModel(AbstractT2RModel):
         super().__init__(**kwargs)
         if not isinstance(num_actions, int) or num_actions < 2:
             raise ConfigError(f"RewardModel.num_actions is {num_actions!r}; expected 2 or more.")
-        self._specs = inputs.observation_specs(observation_spec, "RewardModel.observation_spec")
+        self._specs = inputs.specs_from_gin(observation_spec, "RewardModel.observation_spec")
         self._num_actions = num_actions
 
     def get_feature_specification(self, mode: str) -> TensorSpecStruct:

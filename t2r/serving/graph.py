@@ -62,11 +62,6 @@ def task_models(model: Model) -> dict[str, Model]:
     return getattr(model, "task_models", None) or {"": model}
 
 
-def _task_prefix(model: Any) -> str:
-    """`TASK/` for an entry of some model's `task_models`."""
-    return f"{model.name}/" if hasattr(getattr(model, "owner", None), "task_models") else ""
-
-
 def optional_features_behind(model_dir: str, step: int | None) -> list[str]:
     """The optional features that a checkpoint in `model_dir` was trained with."""
     start = start_behind(model_dir, step or 0)
@@ -82,7 +77,7 @@ def build_predict_graph(
 
     One task of several has its `optional_features` under `TASK/KEY`, as a run records them.
     """
-    prefix = _task_prefix(model)
+    prefix = getattr(model, "task_prefix", "")
     preprocessor, config = model.preprocessor, model.get_run_config()
     tf1.set_random_seed(config.tf_random_seed)
     tf1.train.get_or_create_global_step()

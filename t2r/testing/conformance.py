@@ -15,7 +15,7 @@ from t2r.data import DefaultRandomInputGenerator
 from t2r.export import LatestExporter
 from t2r.models import AbstractT2RModel, MultiTaskModel
 from t2r.serving import CheckpointPredictor, ExportedSavedModelPredictor
-from t2r.serving.graph import build_predict_graph
+from t2r.serving.graph import build_predict_graph, task_models
 from t2r.specs import make_random_numpy
 from t2r.specs.transform import required
 from t2r.training import train_eval_model
@@ -43,8 +43,8 @@ def assert_model_conforms(
             any(not name.endswith("_step") for name in changed), "Training changed no variable."
         )
         _expect(np.isfinite(second.metrics["loss"]), "The evaluation loss is not finite.")
-        for task, model in getattr(t2r_model, "task_models", {None: t2r_model}).items():
-            _check_predictions(model, folder, second.exports["latest"], task)
+        for task, model in task_models(t2r_model).items():
+            _check_predictions(model, folder, second.exports["latest"], task or None)
             with tf.Graph().as_default():
                 reason = build_predict_graph(model, optional_features=()).why_not_portable()
             _expect(reason is None, str(reason))

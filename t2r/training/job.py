@@ -12,13 +12,8 @@ from t2r.log import logger
 from t2r.models import MultiTaskModel
 from t2r.models.multi_task import TaskModel
 from t2r.training import arguments, tpu_system
-from t2r.training.evaluation import (
-    CustomEvaluation,
-    DataEvaluation,
-    Evaluation,
-    Evaluator,
-    TPUEvaluation,
-)
+from t2r.training.data_evaluation import DataEvaluation, TPUEvaluation
+from t2r.training.evaluation import CustomEvaluation, Evaluation, Evaluator
 from t2r.training.run import Run
 
 

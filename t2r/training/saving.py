@@ -139,10 +139,7 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
         self._saved_step, self._last_save = step, time.monotonic()
 
     def _write(self, step: int, snapshot: list[Any]) -> Checkpoint:
-        values = [
-            (each.name, each.slice_spec, np.asarray(value, each.tensor.dtype.as_numpy_dtype))
-            for each, value in zip(self._tensors, snapshot, strict=True)
-        ]
+        values = [each.holding(value) for each, value in zip(self._tensors, snapshot, strict=True)]
         bad = [
             name
             for name, _, value in values

@@ -16,7 +16,7 @@ from t2r.compat.tpu import imagined_system, iterations_variable
 from t2r.data import DefaultRandomInputGenerator, DefaultRecordInputGenerator
 from t2r.errors import ConfigError
 from t2r.models import MultiOptimizer, OptimizerGroup, TPUT2RModelWrapper
-from t2r.training import evaluation, tpu_system
+from t2r.training import data_evaluation, tpu_system
 from t2r.training.saving import CheckpointHook
 from t2r.training.steps import Steps
 from tests import support
@@ -61,7 +61,7 @@ def build(tmp_path, monkeypatch):
             query = lambda *_, **__: imagined_system(hosts)  # noqa: E731
             patch.setattr(tpu_system_metadata, "_query_tpu_system_metadata", query)
             patch.setattr(tpu_system, "initialize", lambda *_: None)
-            patch.setattr(evaluation, "initialize", lambda *_: None)
+            patch.setattr(data_evaluation, "initialize", lambda *_: None)
             patch.setattr(training, "MonitoredTrainingSession", reach)
             patch.setattr(estimator.Estimator, "_evaluate_run", reach)
             kwargs.setdefault(
