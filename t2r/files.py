@@ -7,11 +7,12 @@ import contextlib
 import os
 import shutil
 import socket
+import unicodedata
 import uuid
 from collections.abc import Iterator
 from typing import IO, Any
 
-from t2r.errors import ConfigError, StorageError, T2RError
+from t2r.errors import ConfigError, StorageError, T2RError, did_you_mean
 
 __all__: list[str] = []
 
@@ -30,14 +31,66 @@ def _gfile() -> Any:
     return tf.io.gfile
 
 
-def normalize(path: PathLike) -> str:
-    """An absolute path with `~` expanded. A URL stays as it is."""
-    text = os.fsdecode(path).removeprefix("file://")
-    return text.rstrip("/") if is_remote(text) else os.path.abspath(os.path.expanduser(text))
+def normalize(path: PathLike, start: str = "") -> str:
+    """An absolute path, from `start` or the working directory. A URL stays as it is.
+
+    `~` is expanded. Spaces around a path count only if something has that very name.
+    """
+    text = os.fsdecode(path)
+    if not os.path.lexists(os.path.join(start, os.path.expanduser(text))):
+        text = text.strip()
+    text = text.removeprefix("file://")
+    text = text if is_remote(text) else os.path.join(start, os.path.expanduser(text))
+    if is_remote(text):
+        return text.rstrip("/")
+    text = respell(text)
+    head, up, tail = f"{text}/".rpartition("/../")
+    # Above a symbolic link is the parent of its target, which `abspath` does not know.
+    return os.path.abspath(os.path.join(os.path.realpath(head + up), f"./{tail}") if up else text)
+
+
+def respell(path: str) -> str:
+    """A local path with its accents as they are on the disk. macOS and Linux store them apart."""
+    if path.isascii() or os.path.lexists(path):
+        return path
+    parent, name = os.path.split(path.rstrip("/"))
+    parent = respell(parent)
+    forms = [os.path.join(parent, unicodedata.normalize(form, name)) for form in ("NFC", "NFD")]
+    spellings = [os.path.join(parent, name), *forms]
+    return next(filter(os.path.lexists, spellings), spellings[0])
+
+
+def near_miss(path: str) -> str:
+    """A sentence on what a normalized path that names nothing may have meant, or ''."""
+    if is_remote(path):
+        return ""
+    if "\\" in path:
+        return " Separate folders with /, not with a backslash."
+    parent, name = os.path.split(path)
+    while parent and not os.path.lexists(parent):
+        parent, name = os.path.split(parent)
+    for link in (parent, path):
+        if os.path.islink(link) and not os.path.exists(link):
+            return f" {link} is a link to {os.readlink(link)}, which is missing."
+    if os.path.exists(path) or not os.access(parent, os.R_OK):
+        return ""
+    return did_you_mean(name, list_dir(parent))
+
+
+def require_utf8(path: str) -> None:
+    """TensorFlow spells every path in UTF-8, whatever the locale and the disk do."""
+    with contextlib.suppress(UnicodeEncodeError):
+        if os.fsencode(path) == path.encode():
+            return
+    raise ConfigError(
+        f"TensorFlow needs UTF-8 paths, and {path!a} is not one here. Rename it or, if the "
+        "locale is not UTF-8, run with PYTHONUTF8=1."
+    )
 
 
 def refuse_glob_characters(path: str) -> None:
     """TensorFlow reads the path of a checkpoint as a pattern, and offers no way to escape it."""
+    require_utf8(path)
     if found := sorted(set(path) & set("*?[]\\")):
         raise ConfigError(
             f"{path} contains {' and '.join(found)}, which TensorFlow reads as a pattern when it "

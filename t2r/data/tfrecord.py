@@ -55,14 +55,18 @@ def find_files(patterns: Patterns) -> list[str]:
         elif files.is_remote(path):
             matches = tf.io.gfile.glob(path)
         else:  # Not `path`: the working directory may have pattern characters in its name.
-            matches = glob.glob(os.path.expanduser(pattern), recursive=True)
+            matches = glob.glob(files.respell(os.path.expanduser(pattern)), recursive=True)
         paths = [file for match in sorted(matches) for file in _files_at(files.normalize(match))]
         if not paths:
             where = "" if path == pattern else f" (that is, {path})"
-            raise DataError(f"No record file matches '{pattern}'{where}. Check the path.")
+            raise DataError(
+                f"No record file matches '{pattern}'{where}.{files.near_miss(path)} Check the path."
+            )
         found |= dict.fromkeys(paths)
     if not found:
         raise DataError("No record files were named. Set file_patterns to a file, glob or folder.")
+    for path in found:
+        files.require_utf8(path)
     return list(found)
 
 

@@ -166,7 +166,10 @@ def read_json(folder: str, name: str, parse: Callable[[Any], T]) -> T:
 
 def _not_a_store(path: str) -> str:
     if not files.exists(path):
-        return f"There is no episode store at {path}: no such file or folder. Check the path."
+        return (
+            f"There is no episode store at {path}: no such file or folder."
+            f"{files.near_miss(path)} Check the path."
+        )
     return (
         f"{path} is not an episode store: it has no {INFO_FILE}. If it is LeRobot, HDF5 or .npz "
         f"data, convert it first: t2r data import {path} NEW_FOLDER"

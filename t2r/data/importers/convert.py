@@ -158,7 +158,9 @@ def _refuse_missing(episodes: Sequence[SourceEpisode]) -> None:
 def _recognise(source: str) -> str:
     """The name of the module that reads `source`."""
     if not os.path.exists(source):
-        raise DataError(f"There is no local file or folder {source}. Check the path.")
+        raise DataError(
+            f"There is no local file or folder {source}.{files.near_miss(source)} Check the path."
+        )
     if os.path.isdir(source):
         if os.path.exists(os.path.join(source, "meta", "info.json")):
             return "lerobot"
