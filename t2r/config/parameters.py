@@ -25,6 +25,14 @@ def parameters_of(target: Callable[..., Any]) -> tuple[list[str], bool]:
     return names, False
 
 
+def is_switch(target: Callable[..., Any], name: str) -> bool:
+    """Whether the default of that parameter is True or False."""
+    for function in _constructors(target) if inspect.isclass(target) else [target]:
+        if parameter := inspect.signature(function).parameters.get(name):
+            return isinstance(parameter.default, bool)
+    return False
+
+
 def _constructors(cls: Any) -> list[Callable[..., Any]]:
     def of(name: str) -> list[Callable[..., Any]]:
         return [getattr(base, name) for base in cls.__mro__[:-1] if name in vars(base)]

@@ -31,28 +31,41 @@ def split_names(names: files.PathLike | Sequence[files.PathLike]) -> list[str]:
     ]
 
 
-def find_config(name: str, beside: str | None = None) -> str:
-    """Looks beside the including file, then in the working directory, then among the bundled."""
-    folders = [*([beside] if beside else []), os.getcwd(), bundled_dir()]
-    expanded = os.path.expanduser(name)
-    candidates = [name] if files.is_remote(name) else [os.path.join(f, expanded) for f in folders]
-    for path in (*candidates, os.path.join(bundled_dir(), f"{name}.gin")):
+def folders_near(path: str | None) -> list[str]:
+    """Where a file's `include` and `import` look: beside it or its link's target, then here."""
+    places = [path] if path else []
+    if path and os.path.islink(path):
+        places.append(os.path.realpath(path))
+    return list(dict.fromkeys([*map(os.path.dirname, places), os.getcwd()]))
+
+
+def find_config(name: str, named_in: str | None = None) -> str:
+    """Looks near the including file, then among the bundled. The `.gin` may be left out."""
+    if name.endswith(".py"):
+        module = os.path.basename(name).removesuffix(".py")
+        raise ConfigError(f"{name} is Python. Name a gin file that has the line: import {module}")
+    folders = folders_near(named_in)
+    candidates = [files.normalize(name, start=folder) for folder in (*folders, bundled_dir())]
+    for path in (each + suffix for each in candidates for suffix in ("", ".gin")):
         if files.exists(path) and not files.is_dir(path):
-            return files.normalize(path)
+            return path
     bundled = [each for each in files.list_dir(bundled_dir()) if each.endswith(".gin")]
-    nearby = [each for path in candidates for each in files.list_dir(os.path.dirname(path))]
+    hint = files.near_miss(candidates[0]) or did_you_mean(name, bundled)
     raise ConfigError(
-        f"There is no gin file '{name}' in {' or '.join(folders[:-1])}."
-        f"{did_you_mean(os.path.basename(name), nearby)} The bundled ones are {', '.join(bundled)}."
+        f"There is no gin file '{name}' in {' or '.join(folders)}.{hint} "
+        f"The bundled ones are {', '.join(bundled)}."
     )
 
 
 def read_config(path: str) -> str:
-    data = files.read_bytes(path)
+    try:
+        data = files.read_bytes(path)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the file.") from error
     encoding = next((name for bom, name in _BOMS.items() if data.startswith(bom)), "utf-8")
-    lines = re.split(r"\r\n|\r|\n", data.decode(encoding, errors="replace"))
-    for number, line in enumerate(lines, 1):
-        # Another encoding does no harm in a comment. In a value it would name the wrong file.
-        if re.search("[\ufffd\0]", re.sub(r"""('[^']*'|"[^"]*")|#.*""", r"\1", line)):
-            raise ConfigError(f"{path}:{number}: this is not UTF-8 text. Save the file as UTF-8.")
-    return "\n".join(lines)
+    # What cannot be decoded is refused later, unless it is in a comment.
+    return unify_line_ends(data.decode(encoding, errors="replace"))
+
+
+def unify_line_ends(text: str) -> str:
+    return re.sub(r"\r\n?", "\n", text)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import t2r.experiment  # noqa: F401
 from t2r.config import parse_gin
+from t2r.config.imports import add_module_path
 from t2r.config.state import changed_settings
 from t2r.errors import ConfigError
 
@@ -38,7 +39,7 @@ def test_files_load_however_they_were_saved(
 
 def test_another_encoding_is_fine_in_a_comment_and_refused_in_a_value(tmp_path):
     (tmp_path / "a.gin").write_bytes(f"# café\n{STEPS} = 7\nA = 'café'\n".encode("cp1252"))
-    with pytest.raises(ConfigError, match=r"a\.gin:3: this is not UTF-8"):
+    with pytest.raises(ConfigError, match=r"a\.gin:3: .*\n.*not UTF-8"):
         parse_gin(tmp_path / "a.gin")
 
 
@@ -79,6 +80,16 @@ def test_includes_and_imports_resolve_beside_the_file(tmp_path, monkeypatch):
         ("include 'quickstrat.gin'", "Did you mean 'quickstart.gin'"),
         ("import no_such_module", "no module 'no_such_module'"),
         ("import tensor2robot.utils.train_eval", "docs/porting.md"),
+        ("from tensor2robot.utils import train_eval", "docs/porting.md"),
+        ("from tensor2robot.utils import a, b", "docs/porting.md"),
+        ("import gin.tf.external_configurables", "docs/porting.md"),
+        ("include 'tensor2robot/research/a.gin'", "docs/porting.md"),
+        ("import tensor2robot_mine", "no module 'tensor2robot_mine'"),
+        ("import no_such_module.py", "Leave out the .py"),
+        ("from t2r.models import AbstractT2RModel", "Write: import t2r.models"),
+        ("include 'model.py'", "has the line: import model"),
+        ("STEPS = [%STEPS, 4]", "cannot build on itself"),
+        ("MLPRegressionModel.use_avg_model_params = 'False'", "False without quotes"),
     ],
 )
 def test_a_mistake_gives_the_file_the_line_and_the_cure(tmp_path, monkeypatch, line, words):
@@ -109,3 +120,81 @@ def test_changed_settings_show_old_and_new():
     old = gin.config_str()
     parse_gin(gin_bindings=[f"{STEPS} = 2", "NEW = 'x'"])
     assert changed_settings(old, gin.config_str()) == ["NEW: (not set) -> 'x'", f"{STEPS}: 1 -> 2"]
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("is_installed", [False, True])
+def test_a_module_that_imports_tensor2robot_is_sent_to_the_porting_guide(here, is_installed):
+    (here / "unported.py").write_text("import gin\nfrom tensor2robot.models import abstract_model")
+    if is_installed:
+        (here / "tensor2robot").mkdir()
+        (here / "tensor2robot/__init__.py").write_text("import tensorflow.contrib")
+    with pytest.raises(ConfigError, match=r"unported\.py:2 imports tensor2robot.*docs/porting.md"):
+        parse_gin(gin_bindings="import unported")
+
+
+def test_a_bug_in_an_imported_module_stays_what_it_is(here):
+    (here / "buggy.py").write_text("import no_such_dependency")
+    with pytest.raises(ModuleNotFoundError, match="no_such_dependency"):
+        parse_gin(gin_bindings="import buggy")
+
+
+def test_a_module_whose_name_is_taken_is_pointed_out(here, caplog):
+    (here / "random.py").write_text("")
+    parse_gin(gin_bindings="import random")
+    assert "random.py was not imported" in caplog.text
+
+
+def test_a_saved_config_prefers_the_recorded_folder_to_the_working_directory(here):
+    (here / "recorded").mkdir()
+    (here / "recorded/twice_named.py").write_text("PLACE = 'recorded'")
+    (here / "twice_named.py").write_text("PLACE = 'here'")
+    (here / "config-0.gin").write_text("import twice_named")
+    add_module_path(str(here / "recorded"))
+    parse_gin("config-0.gin")
+    assert sys.modules.pop("twice_named").PLACE == "recorded"
+
+
+def test_a_local_file_wins_over_the_bundled_one_without_its_suffix_too(here):
+    (here / "bc.gin").write_text(f"{STEPS} = 3")
+    parse_gin("bc")
+    assert gin.query_parameter(STEPS) == 3
+
+
+def test_includes_resolve_through_links(here):
+    (here / "real/deep").mkdir(parents=True)
+    (here / "base.gin").write_text(f"{STEPS} = 1")
+    (here / "real/base.gin").write_text(f"{STEPS} = 2")
+    (here / "real/deep/top.gin").write_text("include '../base.gin'\ninclude 'sibling.gin'")
+    (here / "real/deep/sibling.gin").write_text("A = 3")
+    (here / "folder").symlink_to("real/deep")
+    (here / "file.gin").symlink_to("real/deep/top.gin")
+    for name in ("folder/top.gin", "file.gin"):
+        gin.clear_config()
+        parse_gin(name)
+        assert (gin.query_parameter(STEPS), gin.query_parameter("%A")) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("binding", "meant"), [("STEP=5", "STEPS"), ("data='x'", "DATA"), ("max_train_steps=5", STEPS)]
+)
+def test_a_macro_that_misses_its_aim_stops_a_binding_and_warns_in_a_file(
+    here, caplog, binding, meant
+):
+    with pytest.raises(ConfigError, match=f"changes nothing. Did you mean '{meant}'"):
+        parse_gin("bc.gin", binding)
+    (here / "a.gin").write_text(f"include 'bc.gin'\nSPARE = 1\n{binding}")
+    parse_gin("a.gin")
+    assert f"Did you mean '{meant}'" in caplog.text
+    assert "SPARE" not in caplog.text
+
+
+def test_a_macro_in_use_can_be_set_in_silence(caplog):
+    parse_gin("bc.gin", ["STEPS=5", "DATA='x'"])
+    assert (gin.query_parameter("%STEPS"), caplog.text) == (5, "")
