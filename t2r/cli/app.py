@@ -1,6 +1,7 @@
 """Parses the command line, runs the command, and turns a user's mistake into a few lines."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 
 import t2r
 from t2r.cli import check, checkpoint, collect, data, export, report, rollout, train
-from t2r.errors import T2RError
+from t2r.errors import T2RError, did_you_mean
 
 _COMMANDS = (train, check, export, checkpoint, data, collect, rollout, report)
 
@@ -42,7 +43,9 @@ def _add_verbose(parser: argparse.ArgumentParser) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit code."""
-    arguments = build_parser().parse_args(argv)
+    arguments = _parse(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # An accent must not lose the result.
     verbose = getattr(arguments, "verbose", False)
     if not verbose:
         _quieten_tensorflow()
@@ -59,6 +62,29 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error.message}", file=sys.stderr)
         return 1
     return 0
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = build_parser()
+    if not argv:
+        parser.exit(2, parser.format_help())
+    arguments, extra = parser.parse_known_args(argv)
+    if extra:
+        cure = _cure_for(extra[0], arguments)
+        parser.exit(2, f"error: unrecognized arguments: {' '.join(extra)}\n  {cure}\n")
+    return arguments
+
+
+def _cure_for(word: str, arguments: argparse.Namespace) -> str:
+    see_help = f"See: t2r {arguments.command} --help"
+    if word.startswith("-"):
+        flags = [f"--{name}" for name in vars(arguments) if name not in ("command", "run")]
+        return f"{did_you_mean(word.partition('=')[0], flags)} {see_help}".strip()
+    if "gin_configs" in arguments and word.endswith(".gin"):
+        return f"Each file needs the flag before it: --gin_configs {word}"
+    if "gin_bindings" in arguments and "=" in word:
+        return "Each binding needs the flag and quotes, as in: --gin_bindings \"DATA = 'demos'\""
+    return f"A path with spaces needs quotes. {see_help}"
 
 
 def _quieten_tensorflow() -> None:

@@ -4,7 +4,8 @@ import argparse
 import dataclasses
 from typing import Any
 
-from t2r.cli.options import add_command, add_gin_flags, show, table
+from t2r.cli.options import add_command, add_gin_flags, check_gin_flags, show, table
+from t2r.errors import ConfigError
 
 
 def add_parser(subparsers: Any) -> None:
@@ -20,6 +21,9 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if not arguments.gin_configs and not arguments.gin_bindings:
+        raise ConfigError("Name a config, as in: --gin_configs quickstart.gin")
+    check_gin_flags(arguments)
     from t2r.experiment import load_config
     from t2r.experiment.checking import check_model
     from t2r.experiment.loading import configured_model, explaining_gin

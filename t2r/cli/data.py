@@ -16,15 +16,19 @@ _SPEC_OPTIONS = ("name", "data_format", "is_sequence", "is_optional", "varlen_de
 
 
 def add_parser(subparsers: Any) -> None:
-    data = subparsers.add_parser("data", help="convert and describe episodes")
+    about = "Convert and describe episodes."
+    data = subparsers.add_parser("data", help=about, description=about)
     commands = data.add_subparsers(metavar="COMMAND", required=True)
 
-    about = "convert LeRobot, robomimic HDF5 or .npz episodes into a store"
+    about = "Convert LeRobot, robomimic HDF5 or .npz episodes into a store."
     convert = commands.add_parser("import", help=about, description=about)
     convert.add_argument("source", metavar="SRC", help="a file or folder, which is only read")
     convert.add_argument("destination", metavar="DST", help="the new store's folder")
     convert.add_argument(
-        "--skip-missing", action="store_true", help="import the complete episodes, count the rest"
+        "--skip-missing",
+        "--skip_missing",
+        action="store_true",
+        help="import the complete episodes, count the rest",
     )
     convert.add_argument(
         "--exclude",
@@ -39,7 +43,7 @@ def add_parser(subparsers: Any) -> None:
     convert.add_argument("--json", action="store_true", help="print the result as JSON")
     convert.set_defaults(run=_import)
 
-    about = "print the counts, specs and statistics of a store or of TFRecords"
+    about = "Print the counts, specs and statistics of a store or of TFRecords."
     show = commands.add_parser("show", help=about, description=about)
     show.add_argument("path", metavar="PATH", help="a store, or record files, a glob or a folder")
     show.add_argument("--split", help="the split of a store (default: train)")

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from t2r import files
-from t2r.cli.options import add_command, add_gin_flags, show
+from t2r.cli.options import add_command, add_gin_flags, check_gin_flags, show
 from t2r.errors import ConfigError
 
 
@@ -38,6 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
     options = {name: value for name, value in given.items() if value is not None}
     if options and arguments.format != "litert":
         raise ConfigError("--float16 and --tolerance are for --format litert.")
+    check_gin_flags(arguments)
     from t2r.checkpoints.reader import Reader
     from t2r.checkpoints.recovery import newest_intact
     from t2r.config.state import bound_value

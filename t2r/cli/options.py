@@ -33,6 +33,13 @@ def add_gin_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def check_gin_flags(arguments: argparse.Namespace) -> None:
+    """Call it before importing TensorFlow, so that a typo is reported at once."""
+    from t2r.config.syntax import check_syntax
+
+    check_syntax(arguments.gin_configs, arguments.gin_bindings)
+
+
 def add_environment_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--env", required=True, metavar="ID", help="a Gymnasium id, or metaworld/TASK"

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 from typing import Any
 
-from t2r.cli.options import add_command, add_gin_flags, show, table
+from t2r.cli.options import add_command, add_gin_flags, check_gin_flags, show, table
 from t2r.errors import ConfigError
 
 
@@ -29,6 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ConfigError(
             "Name a config and a folder, as in: --gin_configs quickstart.gin --model_dir run"
         )
+    check_gin_flags(arguments)
     from t2r.experiment import load_config
     from t2r.experiment.entry import entry_point
     from t2r.experiment.loading import explaining_gin

@@ -1,0 +1,39 @@
+"""Slips on the command line."""
+
+import subprocess
+import sys
+
+import pytest
+
+from t2r.cli import main
+
+
+@pytest.mark.parametrize(
+    ("argv", "cure"),
+    [
+        ([], "Trains, exports and runs"),
+        (["train", "a.gin"], "--gin_configs a.gin"),
+        (["train", "--modeldir", "run"], "Did you mean '--model_dir'"),
+        (["train", "--gin_bindings", "A", "=", "1"], "the flag and quotes"),
+        (["data", "show", "my", "demos"], "spaces needs quotes"),
+    ],
+)
+def test_a_wrong_command_line_gets_a_cure(capsys, argv, cure):
+    with pytest.raises(SystemExit, match="2"):
+        main(argv)
+    assert cure in capsys.readouterr().err
+
+
+def test_a_slip_in_gin_is_reported_before_tensorflow_loads():
+    script = """
+import sys
+from t2r.cli import main
+print(main(["train", "--gin_configs", "quickstrat.gin"]))
+print(main(["check", "--gin_configs", "bc.gin", "--gin_bindings", "DATA=demos"]))
+print(main(["export", "run", "--gin_bindings", "import tensor2robot"]))
+print("tensorflow" in sys.modules)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout.split() == ["1", "1", "1", "False"]
+    for words in ("Did you mean 'quickstart.gin'", "DATA='demos'", "docs/porting.md"):
+        assert words in result.stderr
