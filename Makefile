@@ -14,7 +14,8 @@ $(VENV)/.installed: pyproject.toml
 
 demo: setup
 	$(BIN)/python tools/train_eval.py --gin_configs configs/quickstart.gin --model_dir $(DEMO)
-	$(BIN)/t2r rollout $(DEMO)/export/latest --env metaworld/pick-place-v3 --episodes 50
+	$(BIN)/t2r rollout $(DEMO)/export/latest --env metaworld/pick-place-v3 --episodes 50 \
+		--video $(DEMO)/rollout.mp4 --video_episodes 1
 	$(BIN)/t2r report $(DEMO) --output $(DEMO)/report.html
 
 test: setup

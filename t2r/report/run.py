@@ -3,28 +3,25 @@
 import dataclasses
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from t2r import files
+from t2r.checkpoints.folder import list_checkpoints
+from t2r.checkpoints.warm_start import Report, Source
 from t2r.errors import ConfigError
 from t2r.manifest.metrics import METRICS_FILE
 from t2r.manifest.run import Start, read_starts
 from t2r.manifest.versioned import read_versioned
-from t2r.report import saved, series, settings
+from t2r.report import events, saved, series, settings
 from t2r.report.notes import noting
 from t2r.report.saved import Saved
 from t2r.report.series import TRAIN, Series
 from t2r.report.settings import Config
 
-_SIGNS_OF_A_RUN = ("run.json", METRICS_FILE, "checkpoint", "model.ckpt", "events.out.tfevents.")
-
 
 @dataclasses.dataclass(frozen=True)
-class Restart:
-    """A start, the first one included."""
-
+class ShownStart:
     step: int
     time: float
     undid_up_to: int | None  # The last step recorded before it, if that lay ahead.
@@ -36,9 +33,9 @@ class Run:
     name: str
     model_dir: str
     series: list[Series] = dataclasses.field(default_factory=list)
-    starts: list[Restart] = dataclasses.field(default_factory=list)
+    starts: list[ShownStart] = dataclasses.field(default_factory=list)
     config: Config | None = None  # The newest.
-    warm_start: dict[str, Any] | None = None
+    warm_start: Report | None = None
     exports: list[Saved] = dataclasses.field(default_factory=list)
     checkpoints: list[Saved] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
@@ -71,10 +68,10 @@ def read_runs(model_dirs: Sequence[str]) -> list[Run]:
 
 
 def _is_run(folder: str) -> bool:
-    return any(
-        name.startswith(_SIGNS_OF_A_RUN) and not files.is_dir(os.path.join(folder, name))
-        for name in files.list_dir(folder)
-    ) or bool(eval_names(folder))
+    names = files.list_dir(folder)
+    return any(n in ("run.json", METRICS_FILE) or ".tfevents." in n for n in names) or bool(
+        eval_names(folder) or list_checkpoints(folder)
+    )
 
 
 def _require_run(folder: str) -> None:
@@ -110,19 +107,23 @@ def _read_run(name: str, model_dir: str) -> Run:
         configs = settings.configs_of_starts(model_dir, starts, run.notes)
         run.config = configs[-1] if configs else None
         run.config = run.config or settings.newest_operative_config(model_dir)
-    for start, old, new in zip(starts, [None, *configs], configs, strict=False):
+    reached = _reached_before(starts, run.series)
+    for start, step, old, new in zip(starts, reached, [None, *configs], configs, strict=False):
         changes = settings.differences([old, new]) if old and new else {}
-        run.starts.append(Restart(start.step, start.time, _undone_by(start, starts, run), changes))
+        undid_up_to = step if step > start.step else None
+        run.starts.append(ShownStart(start.step, start.time, undid_up_to, changes))
     if starts and not starts[-1].model_is_from_gin:
         run.notes.append(f"The model of {name} was made in Python, so its settings are not shown.")
     with noting(run.notes, path := os.path.join(model_dir, "warm_start.json")):
         if files.exists(path):
             content = read_versioned(path, 1, ConfigError)
-            run.warm_start = {"sources": content["sources"], "fresh": content["fresh"]}
+            run.warm_start = Report([Source(**s) for s in content["sources"]], content["fresh"])
     with noting(run.notes, model_dir):
         run.exports = saved.read_exports(model_dir, run.notes)
     with noting(run.notes, model_dir):
         run.checkpoints = saved.read_checkpoints(model_dir, run.best, run.notes)
+    if run.checkpoints and not (run.series or run.starts):
+        run.notes.append(f"{model_dir} has no scalars in a {METRICS_FILE} or in events to draw.")
     return run
 
 
@@ -134,18 +135,18 @@ def _read_series(run: Run, starts: list[Start]) -> list[Start]:
             if files.exists(os.path.join(folder, METRICS_FILE)):
                 run.series += series.from_csv(folder, source, starts)
                 continue
-            found, starts = series.from_events(folder, source, starts, run.notes)
+            found, starts = events.from_events(folder, source, starts, run.notes)
             run.series += found
             if found:
                 run.notes.append(f"{folder} has no {METRICS_FILE}; its curves are from its events.")
     return starts
 
 
-def _undone_by(start: Start, starts: Sequence[Start], run: Run) -> int | None:
-    since = max((each.time for each in starts if each.time < start.time), default=-np.inf)
-    reached = [
-        each.steps.max(initial=0, where=(since <= each.times) & (each.times < start.time))
-        for each in run.series
-        if each.source == TRAIN
-    ]
-    return int(max(reached)) if max(reached, default=0) > start.step else None
+def _reached_before(starts: Sequence[Start], found: Sequence[Series]) -> list[int]:
+    """For each start, the last step that the one before it recorded."""
+    reached = np.zeros(len(starts) + 1)
+    for each in found:
+        if each.source == TRAIN:
+            following = np.searchsorted([start.time for start in starts], each.times, "right")
+            np.maximum.at(reached, following, each.steps)
+    return [int(step) for step in reached[:-1]]

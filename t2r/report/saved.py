@@ -62,7 +62,7 @@ def read_checkpoints(model_dir: str, best: Saved | None, notes: list[str]) -> li
         checkpoints = [each for each in reversed(list_checkpoints(folder)) if is_published(each)]
         _note_excess(notes, folder, len(checkpoints), "checkpoints")
         for position, each in enumerate(checkpoints):
-            with contextlib.suppress(FileNotFoundError, IndexError):  # Pruned just now.
+            with noting(notes, each.prefix), contextlib.suppress(IndexError):  # Pruned just now.
                 is_best = bool(
                     best and each.step == best.step and fingerprint(each.prefix) == best.weights
                 )

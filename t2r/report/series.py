@@ -1,14 +1,11 @@
-"""A metric against the step, read from `metrics.csv` or else from TensorBoard's events."""
+"""A metric against the step, and which of its rows still count after a roll-back."""
 
-import collections
 import dataclasses
 import os
 from collections.abc import Sequence
 
 import numpy as np
 
-from t2r import files
-from t2r.compat import tf, tf1
 from t2r.errors import DataError
 from t2r.manifest.metrics import METRICS_FILE, read_columns
 from t2r.manifest.run import Start
@@ -47,14 +44,17 @@ class Series:
         return float(found[-1]) if len(found) else None
 
 
-def _series(
-    source: str, metric: str, steps: np.ndarray, times: np.ndarray, values: np.ndarray,
-    starts: Sequence[Start],
-) -> Series:  # fmt: skip
+def make_series(
+    source: str, metric: str, rows: Sequence[np.ndarray], starts: Sequence[Start]
+) -> Series:
+    """`rows` are the steps, the times and the values."""
+    steps, times, values = rows
     counts = np.zeros(len(steps), bool)
     counts[len(steps) - 1 - np.unique(steps[::-1], return_index=True)[1]] = True
-    for start in starts:
-        counts &= ~((times < start.time) & (steps > start.step))
+    starts = sorted(starts, key=lambda start: start.time)
+    # The lowest step that training went back to, from each start on.
+    floors = np.minimum.accumulate([np.inf, *(start.step for start in starts[::-1])])[::-1]
+    counts &= steps <= floors[np.searchsorted([start.time for start in starts], times, "right")]
     return Series(source, metric, steps, times, values, counts)
 
 
@@ -75,29 +75,5 @@ def from_csv(folder: str, source: str, starts: Sequence[Start]) -> list[Series]:
         has_step = np.isfinite(steps[rows])
         if metric not in _NOT_METRICS and has_step.any():
             rows, values = rows[has_step], values[has_step]
-            found.append(_series(source, metric, steps[rows], times[rows], values, starts))
+            found.append(make_series(source, metric, (steps[rows], times[rows], values), starts))
     return found
-
-
-def event_files(folder: str) -> list[str]:
-    return [os.path.join(folder, n) for n in files.list_dir(folder) if ".tfevents." in n]
-
-
-def from_events(
-    folder: str, source: str, starts: Sequence[Start], notes: list[str]
-) -> tuple[list[Series], list[Start]]:
-    """The scalars of an Estimator that t2r did not run, and `starts` or else the ones logged."""
-    rows, logged = collections.defaultdict(list), []
-    for path in event_files(folder):
-        try:
-            for event in tf1.train.summary_iterator(path):
-                if event.session_log.status == tf1.SessionLog.START:  # After the first step.
-                    logged.append(Start(max(event.step - 1, 0), event.wall_time, [], []))
-                for value in event.summary.value:
-                    if value.HasField("simple_value"):
-                        rows[value.tag].append((event.step, event.wall_time, value.simple_value))
-        except tf.errors.OpError as error:
-            notes.append(f"{path} is shown as far as it can be read: {error.message}")
-    starts = list(starts) or logged
-    tables = {tag: np.array(table, float).T for tag, table in rows.items()}
-    return [_series(source, tag, t[0], t[1], t[2], starts) for tag, t in tables.items()], starts

@@ -16,14 +16,13 @@ _MOST_OF_A_FOLDER = 4
 
 @dataclasses.dataclass(frozen=True)
 class Video:
-    run: str
-    name: str  # Its path in the run directory.
+    name: str
     step: int | None
     content: bytes
 
 
-def choose(runs: Sequence[Run], notes: list[str]) -> list[Video]:
-    """Folders take turns, so that each has its newest before any has a second."""
+def choose(runs: Sequence[Run], notes: list[str]) -> list[tuple[Run, str, list[Video]]]:
+    """By run and folder. Folders take turns, so each has its newest before any has a second."""
     folders = [
         (run, folder, _list(os.path.join(run.model_dir, folder), notes))
         for run in runs
@@ -39,11 +38,9 @@ def choose(runs: Sequence[Run], notes: list[str]) -> list[Video]:
     videos = []
     for run, folder, names in folders:
         parent = os.path.join(run.model_dir, folder)
-        shown = [name for name in names if os.path.join(parent, name) in contents]
-        videos += [
-            Video(run.name, os.path.join(folder, n), _step(n), contents[os.path.join(parent, n)])
-            for n in shown
-        ]
+        paths = {name: os.path.join(parent, name) for name in names}
+        shown = [Video(n, _step(n), contents[p]) for n, p in paths.items() if p in contents]
+        videos += [(run, folder, shown)] if shown else []
         if len(shown) < len(names):
             notes.append(
                 f"Left out: {len(names) - len(shown)} of the {len(names)} videos in "

@@ -1,0 +1,32 @@
+"""The curves of a folder that has TensorBoard's events and no `metrics.csv`."""
+
+import collections
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from t2r import files
+from t2r.compat import tf, tf1
+from t2r.manifest.run import Start
+from t2r.report.series import Series, make_series
+
+
+def from_events(
+    folder: str, source: str, starts: Sequence[Start], notes: list[str]
+) -> tuple[list[Series], list[Start]]:
+    """Returns the scalars, and `starts` or else those that the Estimator logged."""
+    rows, logged = collections.defaultdict(list), []
+    for path in (os.path.join(folder, n) for n in files.list_dir(folder) if ".tfevents." in n):
+        try:
+            for event in tf1.train.summary_iterator(path):
+                if event.session_log.status == tf1.SessionLog.START:  # At the step that follows.
+                    logged.append(Start(max(event.step - 1, 0), event.wall_time, [], []))
+                for value in event.summary.value:
+                    if value.HasField("simple_value"):
+                        rows[value.tag].append((event.step, event.wall_time, value.simple_value))
+        except tf.errors.OpError:
+            notes.append(f"{path} is damaged or still being written. Its first part is shown.")
+    starts = list(starts) or sorted(logged, key=lambda start: start.time)
+    tables = {tag: list(np.array(table, float).T) for tag, table in rows.items()}
+    return [make_series(source, tag, table, starts) for tag, table in tables.items()], starts
