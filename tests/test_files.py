@@ -5,6 +5,7 @@ import os
 import pytest
 
 from t2r import files
+from t2r.data.episodes.store import EpisodeStore
 from t2r.data.tfrecord import find_files
 from t2r.errors import ConfigError, DataError
 
@@ -66,6 +67,7 @@ def test_a_path_that_names_nothing_gets_a_hint(tmp_path, typed, hint):
         find_files(typed)
 
 
-def test_a_path_that_tensorflow_cannot_spell_is_refused():
+@pytest.mark.parametrize("take", [files.refuse_glob_characters, EpisodeStore])
+def test_a_path_that_tensorflow_cannot_spell_is_refused(take):
     with pytest.raises(ConfigError, match="needs UTF-8 paths"):
-        files.refuse_glob_characters(os.fsdecode(b"/d\xe9mos"))
+        take(os.fsdecode(b"/d\xe9mos"))

@@ -34,6 +34,7 @@ class EpisodeStore:
 
     def __init__(self, path: files.PathLike) -> None:
         path = files.normalize(path)
+        files.require_utf8(path)
         folder = find_store(path)
         if folder is None:
             raise DataError(_not_a_store(path))
