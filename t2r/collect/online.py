@@ -149,7 +149,7 @@ def _train(online: Online) -> Outcome:
     newest, metrics = folder.run_checkpoints(run.model_dir)[-1], online.tally.values()
     if policy := policy_checkpoint(run.model_dir, newest.step):
         online.publisher.catch_up(policy, is_final=True)
-        (evaluated,) = online.publisher.with_metrics([policy])
+        (evaluated,) = online.publisher.scores.with_metrics([policy])
         # The plain names are for what the evaluators measure, as in any other run.
         metrics = {f"collect/{k}": v for k, v in metrics.items()} | dict(evaluated.metrics or {})
     return Outcome(

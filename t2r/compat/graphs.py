@@ -24,7 +24,7 @@ def as_op(element: Any) -> tf.Operation:
 
 
 def ancestors(elements: Iterable[Any], stop: Collection[tf.Operation] = ()) -> list[tf.Operation]:
-    """The ops that running `elements` runs, oldest first, short of the ops in `stop`."""
+    """The ops that running `elements` runs, each after its inputs, short of the ops in `stop`."""
     seen: set[tf.Operation] = set()
     pending = [as_op(element) for element in elements]
     while pending:
@@ -32,7 +32,17 @@ def ancestors(elements: Iterable[Any], stop: Collection[tf.Operation] = ()) -> l
         if op not in seen and op not in stop:
             seen.add(op)
             pending += [tensor.op for tensor in op.inputs] + op.control_inputs
-    return sorted(seen, key=lambda op: op._id)
+    # Oldest first, except that a gradient gives an old loop new inputs.
+    ordered: dict[tf.Operation, None] = {}
+    stack = [(op, False) for op in sorted(seen, key=lambda op: -op._id)]
+    while stack:
+        op, has_inputs = stack.pop()
+        if has_inputs:
+            ordered[op] = None
+        elif op in seen:
+            seen.remove(op)
+            stack += [(op, True), *((t.op, False) for t in op.inputs if t.op in seen)]
+    return list(ordered)
 
 
 @contextlib.contextmanager
@@ -59,7 +69,7 @@ def close_summary_writer(folder: str) -> None:
 def copy_ops(
     ops: Iterable[tf.Operation], replaced: dict[Any, tf.Tensor], keep_devices: bool = True
 ) -> dict[Any, Any]:
-    """Copies `ops`, oldest first, into the default graph, which may be a function's.
+    """Copies `ops`, in order, into the default graph, which may be a function's.
 
     `replaced` maps references of tensors to what the copies read in their place. Returns it with
     the copies' outputs added, and with each copied op as a key of its own.
@@ -84,3 +94,11 @@ def copy_ops(
             handle_data_util.copy_handle_data(old, new)
             copies[old.ref()] = new
     return copies
+
+
+def outside_loops(tensor: tf.Tensor) -> tf.Tensor:
+    """Inside `tf.init_scope`: `tensor`, or a copy if it was made in a function or a context."""
+    if tensor.graph is tf1.get_default_graph() and tensor.op._control_flow_context is None:
+        return tensor
+    ops = [op for op in ancestors([tensor]) if op.type != "VarHandleOp"]
+    return copy_ops(ops, {}, keep_devices=False)[tensor.ref()]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorflow.core.protobuf.tpu import topology_pb2
+from tensorflow.python.ops import control_flow_ops
 from tensorflow.python.tpu import tpu_function
 
 from t2r.compat import TRAIN, tf, tf1
@@ -38,6 +39,24 @@ def explaining_settings() -> Iterator[None]:
             f"The job does not fit this TPU: {error}\nChange the generator's batch_size, which is "
             "for all cores together, or tf.estimator.tpu.TPUConfig."
         ) from error
+
+
+def without_signal_hook(spec: Any) -> Any:
+    """`TPUEstimator` adds one that makes Ctrl-C end the process at once, with nothing saved."""
+    hooks = [h for h in spec.training_hooks if type(h).__name__ != "InstallSignalHandlerHook"]
+    return spec._replace(training_hooks=hooks)
+
+
+@contextlib.contextmanager
+def as_on_one_core() -> Iterator[None]:
+    """Builds ordinary ops, with loops as XLA wants them and sums across `CORES`."""
+    context = control_flow_ops.XLAControlFlowContext()
+    context.Enter()
+    try:
+        with tpu_function.tpu_shard_context(CORES):
+            yield
+    finally:
+        context.Exit()
 
 
 def without_master(config: Any) -> Any:

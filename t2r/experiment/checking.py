@@ -39,7 +39,7 @@ def check_model(model: AbstractT2RModel) -> Findings:
     for part in task_models(model).values():
         prefix = getattr(part, "task_prefix", "")
         with tf.Graph().as_default():
-            spec = build_graph(part, EVAL, random_batch(part, EVAL))
+            spec = _build(part, EVAL)
             _require_trained(EVAL, _saved(spec.scaffold.saver), trained)
         with tf.Graph().as_default():
             graph = build_predict_graph(part, optional_features=())
@@ -66,14 +66,16 @@ def random_batch(model: Any, mode: str, batch_size: int = _BATCH_SIZE) -> tuple[
     return tf1.data.make_initializable_iterator(random_dataset(model, mode, batch_size)).get_next()
 
 
-def build_graph(model: Any, mode: str, batch: tuple[Any, Any], size: int = _BATCH_SIZE) -> Any:
+def _build(model: Any, mode: str) -> Any:
     tf1.train.get_or_create_global_step()
-    return model.model_fn(*batch, mode, _config(model), {"batch_size": size})
+    return model.model_fn(
+        *random_batch(model, mode), mode, _config(model), {"batch_size": _BATCH_SIZE}
+    )
 
 
 def _build_training(model: AbstractT2RModel) -> Any:
     if not isinstance(model, MultiTaskModel):
-        return build_graph(model, TRAIN, random_batch(model, TRAIN))
+        return _build(model, TRAIN)
     features, labels = {}, {}
     for name, task in model.task_models.items():
         features[name], labels[name] = random_batch(task, TRAIN)

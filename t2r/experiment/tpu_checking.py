@@ -1,8 +1,10 @@
 """Tells whether a job would build on a TPU, without one and without contacting anything."""
 
 import dataclasses
+import itertools
 import re
 import tempfile
+import types
 from typing import Any
 
 import gin
@@ -10,10 +12,10 @@ import gin
 from t2r.checkpoints.difference import shorten
 from t2r.compat import EVAL, TRAIN, tf, tf1
 from t2r.compat.graphs import PYTHON_OPS, as_op, copy_ops
-from t2r.compat.tpu import CORES, build_replicated
+from t2r.compat.tpu import CORES, as_on_one_core, build_replicated
 from t2r.config.state import bound_value
 from t2r.errors import ModelError
-from t2r.experiment.checking import build_graph, random_batch, random_dataset
+from t2r.experiment.checking import random_batch, random_dataset
 from t2r.models import AbstractT2RModel, TPUT2RModelWrapper
 from t2r.specs.spec import example_shape
 from t2r.specs.transform import required
@@ -38,7 +40,7 @@ def check_for_tpu(model: AbstractT2RModel) -> TPUFindings:
     for mode, batch_size in sizes.items():
         tpu_input.check_transferable(_batch_specs(wrapper.preprocessor, mode, batch_size))
         with tf.Graph().as_default():
-            _compile(wrapper.t2r_model, mode, max(batch_size // CORES, 1))
+            _compile(wrapper, mode, max(batch_size // CORES, 1))
         with tf.Graph().as_default():
             replicated_spec(wrapper, mode, batch_size)
     return TPUFindings(CORES, sizes[TRAIN])
@@ -86,14 +88,19 @@ def _dataset(model: Any, mode: str, batch_size: int) -> tf.data.Dataset:
     return dataset if mode == TRAIN else dataset.unbatch().batch(batch_size, drop_remainder=True)
 
 
-def _compile(model: AbstractT2RModel, mode: str, batch_size: int) -> None:
+def _compile(model: Any, mode: str, batch_size: int) -> None:
     """Compiles one core's step for the CPU, which has no op for the sums across cores."""
     batch = tf.nest.map_structure(
         lambda tensor: tf.ensure_shape(tensor, [batch_size, *tensor.shape[1:]]),
         random_batch(model, mode, batch_size),
     )
-    spec = build_graph(model, mode, batch, batch_size)
-    inputs, results = tf.nest.flatten(batch), [spec.loss, *[spec.train_op] * (mode == TRAIN)]
+    tf1.train.get_or_create_global_step()
+    params = {"batch_size": batch_size, "context": types.SimpleNamespace(num_replicas=CORES)}
+    with as_on_one_core():
+        spec = model.model_fn(*batch, mode, model.get_tpu_run_config(), params | {"use_tpu": True})
+    sent = [tensor for call in (spec.host_call, spec.eval_metrics) if call for tensor in call[1]]
+    inputs, outputs = tf.nest.flatten(batch), [spec.loss, *sent]
+    results = [*outputs, *[spec.train_op] * (mode == TRAIN)]
     ops = step_ops(inputs, results)
     problems = [f"{name} ({kind}) calls Python" for name, kind in nodes(ops) if kind in PYTHON_OPS]
     problems += [
@@ -106,13 +113,21 @@ def _compile(model: AbstractT2RModel, mode: str, batch_size: int) -> None:
         raise _refusal(mode, problems)
 
     @tf.function(jit_compile=True, autograph=False)
-    def step(values: list[tf.Tensor]) -> tf.Tensor:
-        copies = copy_ops(ops, {t.ref(): value for t, value in zip(inputs, values, strict=True)})
-        with tf.control_dependencies([copies[as_op(result)] for result in results]):
-            return tf.identity(copies[spec.loss.ref()])
+    def step(values: list[tf.Tensor]) -> list[tf.Tensor]:
+        copies = {tensor.ref(): value for tensor, value in zip(inputs, values, strict=True)}
+        for is_sum, part in itertools.groupby(ops, lambda op: op.type == "CrossReplicaSum"):
+            if is_sum:
+                copies |= {op.outputs[0].ref(): copies[op.inputs[0].ref()] for op in part}
+            else:
+                copies = copy_ops(part, copies)
+        ran = [copies[as_op(result)] for result in results if as_op(result) in copies]
+        with tf.control_dependencies(ran):
+            return [tf.identity(copies[tensor.ref()]) for tensor in outputs]
 
     compiled = step([tf.zeros(tensor.shape, tensor.dtype) for tensor in inputs])
-    with tf1.Session(config=tf1.ConfigProto(device_count={"GPU": 0})) as session:
+    # Pruned first, since the step that was copied still holds the sums.
+    config = tf1.ConfigProto(device_count={"GPU": 0}, graph_options={"place_pruned_graph": True})
+    with tf1.Session(config=config) as session:
         session.run([tf1.global_variables_initializer(), tf1.local_variables_initializer()])
         try:
             session.run(compiled)
@@ -125,7 +140,8 @@ def _cause(message: str) -> str:
     name = (node[1] or node[2]) if node else "an op"
     if kind := re.search(r"No registered '(\w+)' OpKernel", message):
         return f"{name} ({kind[1]}) has no XLA kernel"
-    return f"{name}: {message.strip()[:600]}"
+    lines = [line.strip() for line in message.rpartition("\nNode: ")[2].splitlines()]
+    return f"{name}: {' '.join(lines[1:2] or lines)[:600]}"
 
 
 def _refusal(mode: str, problems: list[str]) -> ModelError:

@@ -20,6 +20,11 @@ def keras_in_collections(inputs: Iterable[Any], training: bool) -> Iterator[None
         with keras.watch_layers(training) as layers:
             yield
     except ValueError as error:
+        if "Reduction.SUM" in str(error) and tf.distribute.has_strategy():
+            raise ModelError(
+                "Under a strategy, a Keras loss object refuses to take a mean, which t2r needs. "
+                "Give it reduction='none', and apply tf.reduce_mean to what it returns."
+            ) from error
         if "must be from the same graph" not in str(error):
             raise
         raise ModelError(

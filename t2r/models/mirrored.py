@@ -5,14 +5,22 @@ from typing import Any
 
 from t2r.compat import tf, tf1
 from t2r.compat.graphs import ancestors, copy_ops
+from t2r.compat.optimizers import take_loss_for_a_mean
+from t2r.models.averaging import AveragingOptimizer
 from t2r.models.device import Host, ScaffoldFn
 
 _FIRST_PENALTIES = "t2r_first_replicas_penalties"
 
 
 class Mirrored(Host):
+    def wrap_optimizer(self, optimizer: Any) -> Any:
+        _drop_components()
+        take_loss_for_a_mean()
+        return AveragingOptimizer(optimizer, tf.distribute.get_strategy().num_replicas_in_sync)
+
     def before_loss(self) -> None:
         """Makes the collections of losses hold what they would if this replica were alone."""
+        _drop_components()
         own = int(tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group))
         losses = tf1.get_collection_ref(tf1.GraphKeys.LOSSES)
         penalties = tf1.get_collection_ref(tf1.GraphKeys.REGULARIZATION_LOSSES)
@@ -29,8 +37,23 @@ class Mirrored(Host):
     def train_spec(
         self, loss: tf.Tensor, train_op: Any, scaffold_fn: ScaffoldFn, hooks: list[Any]
     ) -> Any:
+        _drop_components()
+        take_loss_for_a_mean()
         scaffold = tf.distribute.get_replica_context().merge_call(lambda _: scaffold_fn())
         return super().train_spec(loss, train_op, lambda: scaffold, hooks)
+
+
+def _drop_components() -> None:
+    """A `tf.Variable` lists each replica's copy too, and a checkpoint would hold them all."""
+    owners = {
+        id(component): variable
+        for variable in tf1.global_variables()
+        if isinstance(variable, tf.distribute.DistributedValues)
+        for component in variable.values
+    }
+    for key in (tf1.GraphKeys.GLOBAL_VARIABLES, tf1.GraphKeys.TRAINABLE_VARIABLES):
+        whole = [owners.get(id(each), each) for each in tf1.get_collection(key)]
+        tf1.get_collection_ref(key)[:] = {id(each): each for each in whole}.values()
 
 
 def _replica(tensor: tf.Tensor) -> int:

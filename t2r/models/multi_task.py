@@ -9,8 +9,10 @@ from typing import Any, NoReturn
 import gin
 
 from t2r import files
+from t2r.checkpoints import default_init_from_checkpoint_fn
 from t2r.checkpoints.renaming import Rules
 from t2r.compat import TRAIN, tf, tf1
+from t2r.config.state import bound_value
 from t2r.data import AbstractInputGenerator
 from t2r.errors import ConfigError, ModelError, require_counts, require_instance
 from t2r.models import hooks, modes, scaffolds
@@ -25,7 +27,14 @@ from t2r.specs import flatten_spec_structure
 TASK_STEP = "task_step"  # How many steps a task has taken, which says where its input resumes.
 
 _SIGNATURES = ("serving_default", "tf_example", "regression")
-_WHOLE_RUN_METHODS = ("model_fn", "maybe_init_from_checkpoint", "scaffold_fn")
+_WHOLE_RUN_METHODS = (
+    "model_fn",
+    "maybe_init_from_checkpoint",
+    "scaffold_fn",
+    "get_run_config",
+    "get_session_config",
+)
+_PER_TASK_ARGUMENTS = ("create_optimizer_fn", "preprocessor_cls", "summarize_gradients")
 
 
 @gin.configurable(module="t2r.models")
@@ -76,6 +85,11 @@ class MultiTaskModel(AbstractT2RModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        if misplaced := [name for name in _PER_TASK_ARGUMENTS if kwargs.get(name)]:
+            raise ConfigError(
+                f"MultiTaskModel.{misplaced[0]} would not apply, since each task has its own. Set "
+                f"it on the tasks' models, or for all as AbstractT2RModel.{misplaced[0]}."
+            )
         if not isinstance(tasks, Mapping) or not tasks:
             raise ConfigError(
                 f"MultiTaskModel.tasks is {tasks!r}; expected, say, {{'reach': @reach/Task()}}."
@@ -157,10 +171,16 @@ class MultiTaskModel(AbstractT2RModel):
             misplaced.append("use_avg_model_params")
         if any(fn not in self._init_from_checkpoint_fns for fn in model._init_from_checkpoint_fns):
             misplaced.append("init_from_checkpoint_fn")
+        if model.use_avg_model_params and model.average_decay != self.average_decay:
+            misplaced.append("average_decay")
+        source = bound_value(default_init_from_checkpoint_fn, "checkpoint")
+        with gin.config_scope(task.gin_scope):
+            if bound_value(default_init_from_checkpoint_fn, "checkpoint") != source:
+                misplaced.append("default_init_from_checkpoint_fn.checkpoint")
         if misplaced:
             raise ConfigError(
                 f"The model of the task '{name}' has its own {' and '.join(misplaced)}, which "
-                "would not apply: all tasks have one checkpoint. Move that to the MultiTaskModel."
+                "would not apply: all tasks are one run. Move that to the MultiTaskModel."
             )
 
 

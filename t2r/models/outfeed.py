@@ -8,6 +8,7 @@ from typing import Any
 
 from t2r.compat import tf, tf1
 from t2r.compat.graphs import ancestors, copy_ops
+from t2r.errors import ModelError
 
 HostCall = tuple[Callable[..., Any], list[tf.Tensor]]
 
@@ -35,6 +36,11 @@ def host_call(
     """
     leaves = tf.nest.flatten(arguments)
     tensors = {index: leaf for index, leaf in enumerate(leaves) if tf.is_tensor(leaf)}
+    # Only an error if `function` turns out to read them.
+    stuck = {
+        index: tensor for index, tensor in tensors.items() if on_tpu and not _can_cross(tensor)
+    }
+    tensors = {index: tensor for index, tensor in tensors.items() if index not in stuck}
 
     def is_batch(tensor: tf.Tensor) -> bool:
         return bool(batch_size and tensor.shape.rank and tensor.shape[0] == batch_size)
@@ -53,10 +59,23 @@ def host_call(
 
     def on_host(*joined: tf.Tensor) -> Any:
         arrived = dict(zip(tensors, map(received, joined, tensors.values()), strict=True))
+        arrived |= {index: tf1.placeholder(t.dtype, t.shape) for index, t in stuck.items()}
         flat = [arrived.get(index, leaf) for index, leaf in enumerate(leaves)]
-        return function(*tf.nest.pack_sequence_as(arguments, flat))
+        result = function(*tf.nest.pack_sequence_as(arguments, flat))
+        read = set(ancestors(tf.nest.flatten(result))) if stuck else set()
+        if needed := [tensor for index, tensor in stuck.items() if arrived[index].op in read]:
+            lines = [f"  {each.name}: {each.dtype.name} {each.shape}" for each in needed]
+            raise ModelError(
+                "\n".join(["A TPU cannot send these to a metric or a summary:", *lines])
+                + "\nIt sends numbers of a fixed shape only. Use a mask as weights, for instance."
+            )
+        return result
 
     return on_host, [sent(tensor) for tensor in tensors.values()]
+
+
+def _can_cross(tensor: tf.Tensor) -> bool:
+    return tensor.dtype != tf.string and tensor.shape.is_fully_defined()
 
 
 def summary_host_call(on_tpu: bool, in_same_call: bool) -> HostCall | None:
@@ -65,6 +84,8 @@ def summary_host_call(on_tpu: bool, in_same_call: bool) -> HostCall | None:
     The host keeps those in variables. A loop never waits for a summary, and one is computed only
     when it is written. `in_same_call` says that it is fetched together with the host call.
     """
+    if tf1.summary.all_v2_summary_ops():
+        raise ModelError("A TPU cannot write TensorFlow 2 summaries. Use tf.compat.v1.summary.")
     summaries = tf1.get_collection(tf1.GraphKeys.SUMMARIES)
     if not summaries:
         return None
@@ -72,10 +93,10 @@ def summary_host_call(on_tpu: bool, in_same_call: bool) -> HostCall | None:
     numeric = {op for op in ancestors(summaries) if not _belongs_on_host(op)}
     ops = ancestors(summaries, stop=numeric)
     read = list({t.ref(): t for op in ops for t in op.inputs if t.op in numeric}.values())
+    # Here, so that they exist when a `scaffold_fn` lists what to initialise.
+    kept, has_arrived = [_local_variable(each.dtype) for each in read], _local_variable(tf.bool)
 
     def keep(*values: tf.Tensor) -> list[tf.Operation]:
-        kept = [_local_variable(tensor.dtype) for tensor in read]
-        has_arrived = _local_variable(tf.bool)
         with tf.control_dependencies([v.assign(x) for v, x in zip(kept, values, strict=False)]):
             stored = has_arrived.assign(True, read_value=False)
 

@@ -10,16 +10,9 @@ from t2r.checkpoints import names
 from t2r.checkpoints.renaming import Rules
 from t2r.compat import keras, tf, tf1
 from t2r.errors import ConfigError
+from t2r.models.isolation import own_collections
 
 _KEYS = tf1.GraphKeys
-# A task's loss and train op must see its own entries alone.
-_PER_TASK = (
-    _KEYS.TRAINABLE_VARIABLES,
-    _KEYS.UPDATE_OPS,
-    _KEYS.LOSSES,
-    _KEYS.REGULARIZATION_LOSSES,
-    _KEYS.SUMMARIES,
-)
 _COLLECTION = "t2r_sharing"
 _SETTING = "MultiTaskModel.rename"
 
@@ -59,8 +52,15 @@ class Sharing:
         def creator(create: Callable[..., Any], **kwargs: Any) -> Any:
             return self._variable(name, create, kwargs)
 
+        def aliases(entry: str) -> list[str]:
+            stem, colon, index = entry.partition(":")
+            renamed = _Created.in_default_graph().new_names.items()
+            given = [old + colon + index for old, new in renamed if new == stem]
+            own = [each for each in [entry, *given] if each.startswith(f"{name}/")]
+            return [entry, *own, *(each.removeprefix(f"{name}/") for each in own)] if entry else []
+
         with (
-            _own_collections(),
+            own_collections(aliases),
             tf1.variable_scope(name, auxiliary_name_scope=False),
             tf1.name_scope(f"{name}/"),
             tf.variable_creator_scope(creator),
@@ -77,7 +77,8 @@ class Sharing:
                 )
 
     def _variable(self, task: str, create: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
-        if _KEYS.GLOBAL_VARIABLES not in (kwargs.get("collections") or [_KEYS.GLOBAL_VARIABLES]):
+        collections = kwargs.get("collections") or [_KEYS.GLOBAL_VARIABLES]
+        if _KEYS.GLOBAL_VARIABLES not in collections:
             return create(**kwargs)
         created = _Created.in_default_graph()
         scope, given = tf1.get_default_graph().get_name_scope(), kwargs.get("name") or "Variable"
@@ -98,8 +99,11 @@ class Sharing:
             return created.variables[new]
         variable = created.variables[new]
         _check_same_kind(old, new, kwargs, created)
-        if variable.trainable and all(variable is not v for v in tf1.trainable_variables()):
-            tf1.add_to_collection(_KEYS.TRAINABLE_VARIABLES, variable)
+        # As if it were new: each task decides for itself whether it trains the variable.
+        trains = kwargs.get("trainable") is not False
+        for key in {*collections, *[_KEYS.TRAINABLE_VARIABLES] * trains}:
+            if all(variable is not each for each in tf1.get_collection(key)):
+                tf1.add_to_collection(key, variable)
         return variable
 
     def _renamed(self, name: str, matched: set[str]) -> str:
@@ -135,15 +139,3 @@ def _check_same_kind(old: str, new: str, kwargs: dict[str, Any], created: _Creat
             f"  {old}: {value.dtype.name} {value.shape}\n"
             "Narrow the rule, or give both tasks the same layer sizes."
         )
-
-
-@contextlib.contextmanager
-def _own_collections() -> Iterator[None]:
-    """Empties them, and afterwards puts the earlier entries back before the new ones."""
-    earlier = {key: tf1.get_collection(key) for key in _PER_TASK}
-    for key in _PER_TASK:
-        tf1.get_collection_ref(key).clear()
-    yield
-    for key, entries in earlier.items():
-        everything = {id(each): each for each in [*entries, *tf1.get_collection(key)]}
-        tf1.get_collection_ref(key)[:] = everything.values()

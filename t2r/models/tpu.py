@@ -1,6 +1,7 @@
 """Makes any model one for `TPUEstimator`."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,15 +9,21 @@ import gin
 
 from t2r.compat import EVAL, PREDICT, TRAIN, tf, tf1
 from t2r.compat.estimator import estimator
-from t2r.compat.graphs import ancestors, copy_ops
+from t2r.compat.graphs import ancestors, as_op, outside_loops
 from t2r.errors import ConfigError, ModelError, require_instance
 from t2r.models import modes, outfeed
 from t2r.models.abstract import AbstractT2RModel, Params
+from t2r.models.averaging import AveragingOptimizer
 from t2r.models.device import DEVICE_PARAM, Host, MetricFn, ScaffoldFn
 from t2r.numerics.statistics import ONLINE_UPDATES
 from t2r.preprocessors import AbstractPreprocessor
 from t2r.preprocessors.bfloat16 import Bfloat16Preprocessor
 from t2r.specs import cast_bfloat16_to_float32
+
+_HOST_ONLY = (
+    "With a TPU, model_eval_fn runs on the host, where it has only its arguments and cannot "
+    "summarise. Return any other tensor in train_outputs, and move summaries to add_summaries."
+)
 
 
 @AbstractT2RModel.register
@@ -88,7 +95,7 @@ class TPU(Host):
     def wrap_optimizer(self, optimizer: Any) -> Any:
         if not self._on_tpu or isinstance(optimizer, tf1.tpu.CrossShardOptimizer):
             return optimizer
-        return tf1.tpu.CrossShardOptimizer(optimizer)
+        return AveragingOptimizer(tf1.tpu.CrossShardOptimizer(optimizer), self._cores)
 
     @contextlib.contextmanager
     def creating_variables(self) -> Iterator[None]:
@@ -97,7 +104,7 @@ class TPU(Host):
         def creator(create: Callable[..., Any], **kwargs: Any) -> Any:
             value = kwargs.get("initial_value")
             if self._on_tpu and isinstance(value, tf.Tensor):
-                kwargs["initial_value"] = lambda: _in_default_graph(value)
+                kwargs["initial_value"] = lambda: outside_loops(value)
             return create(**kwargs)
 
         with tf.variable_creator_scope(creator):
@@ -111,6 +118,8 @@ class TPU(Host):
                 "A TPU cannot update running statistics online: each core would keep its own. "
                 "Compute them beforehand, and pass them as RunningStatistics(initial=...)."
             )
+        if self._on_tpu:
+            _require_summed_gradients(train_op)
         return estimator.tpu.TPUEstimatorSpec(
             TRAIN,
             loss=self._mean_over_cores(loss),
@@ -133,7 +142,9 @@ class TPU(Host):
         return estimator.tpu.TPUEstimatorSpec(
             EVAL,
             loss=self._mean_over_cores(loss),
-            eval_metrics=outfeed.host_call(metric_fn, metric_arguments, self._on_tpu, self._rows),
+            eval_metrics=outfeed.host_call(
+                _for_the_host(metric_fn), metric_arguments, self._on_tpu, self._rows
+            ),
             scaffold_fn=scaffold_fn,
             host_call=outfeed.summary_host_call(self._on_tpu, in_same_call=False),
             evaluation_hooks=hooks + writers,
@@ -145,7 +156,38 @@ class TPU(Host):
         return tf1.tpu.cross_replica_sum(loss) / self._cores if self._on_tpu else loss
 
 
-def _in_default_graph(value: tf.Tensor) -> tf.Tensor:
-    if value.graph is tf1.get_default_graph():
-        return value
-    return copy_ops(ancestors([value]), {}, keep_devices=False)[value.ref()]
+def _require_summed_gradients(train_op: Any) -> None:
+    summed: set[tf.Operation] = set()
+    ops = ancestors([train_op])
+    for op in ops:
+        if op.type == "CrossReplicaSum" or any(tensor.op in summed for tensor in op.inputs):
+            summed.add(op)
+    updates = [op for op in ops if op.type.startswith(("ResourceApply", "ResourceSparseApply"))]
+    if not summed or not summed.issuperset(updates):
+        raise ModelError(
+            "The train op applies gradients that are not summed over the cores, so each core would "
+            "train a model of its own. In create_train_op, use the optimizer that is passed in, or "
+            "wrap your own in tf.compat.v1.tpu.CrossShardOptimizer."
+        )
+
+
+def _for_the_host(metric_fn: MetricFn) -> MetricFn:
+    def as_pair(metric: Any) -> Any:
+        if not hasattr(metric, "update_state"):
+            return metric
+        tf1.get_collection_ref(tf1.GraphKeys.LOCAL_VARIABLES).extend(metric.variables)
+        return metric.result(), tf.group(metric.updates)
+
+    def on_host(*arguments: Any) -> dict[str, Any]:
+        try:
+            metrics = {name: as_pair(metric) for name, metric in metric_fn(*arguments).items()}
+        except ValueError as error:
+            if re.search(r"tf\.contrib\.summary|from the same graph", str(error)):
+                raise ModelError(_HOST_ONLY) from error
+            raise
+        graph = tf1.get_default_graph()
+        if any(as_op(each).graph is not graph for each in tf.nest.flatten(metrics)):
+            raise ModelError(_HOST_ONLY)
+        return metrics
+
+    return on_host

@@ -14,6 +14,7 @@ from t2r.checkpoints.recovery import Survey
 from t2r.checkpoints.saver import CheckedSaver, MisfitError, registered_saver
 from t2r.compat import tf, tf1
 from t2r.compat.estimator import before_training
+from t2r.compat.tpu import without_signal_hook
 from t2r.config.state import changed_settings
 from t2r.data import AbstractInputGenerator
 from t2r.errors import DataError
@@ -105,6 +106,7 @@ class Attempt:
             )
 
     def _finish_spec(self, spec: Any) -> Any:
+        spec = without_signal_hook(spec)
         saver = CheckedSaver(registered_saver(spec.scaffold), resuming=True)
         if self._run.config.is_chief:
             self._prepare_folder(saver)

@@ -174,7 +174,9 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
         if definition.keep_checkpoint_every_n_hours:
             rules.append(KeepEvery(None, definition.keep_checkpoint_every_n_hours))
         scored = (
-            self._saving.publisher.with_metrics(checkpoints) if self._saving.rules else checkpoints
+            self._saving.publisher.scores.with_metrics(checkpoints)
+            if self._saving.rules
+            else checkpoints
         )
         started = min(start.time for start in read_starts(model_dir))
         unwanted = to_remove(scored, rules, started)

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from t2r import files
 from t2r.compat import tf
 from t2r.compat.tpu import explaining_settings, iterations_variable
 from t2r.errors import ConfigError
+from t2r.log import logger
 from t2r.training import tpu_input, tpu_system
 from t2r.training.loop import StepByStep
 from t2r.training.program import Program, summary_of
@@ -18,6 +20,12 @@ class TPUProgram(Program):
             return super().estimator()
         if run.max_steps is None:
             raise ConfigError("A TPU must know where its last loop ends. Set max_train_steps.")
+        if run.config.master not in ("", "local") and not files.is_remote(run.model_dir):
+            logger.warning(
+                "The TPU's host reads checkpoints itself. Unless it has %s too, this run cannot "
+                "resume there; use a bucket as --model_dir.",
+                run.model_dir,
+            )
         tpu_system.initialize(run.config, run.config.master, lambda: run.interrupts.pending)
         return run.estimator(self.model_fn, on_tpu=True, **self.params())
 

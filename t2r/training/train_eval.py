@@ -114,7 +114,7 @@ def train_eval_model(
 def _outcome(run: Run, publisher: Publisher, checkpoint: Checkpoint | None = None) -> Outcome:
     if checkpoint is None:
         raise folder.no_checkpoint(run.model_dir)
-    (scored,) = publisher.with_metrics([checkpoint])
+    (scored,) = publisher.scores.with_metrics([checkpoint])
     metrics, exports = dict(scored.metrics or {}), newest_exports(run.model_dir)
     return Outcome(run.model_dir, scored.step, scored.prefix, metrics, exports)
 

@@ -1,6 +1,7 @@
 import pytest
 
 from t2r.compat import HAS_OWN_ESTIMATOR, check_version, tf, tf1
+from t2r.compat.graphs import ancestors
 from t2r.compat.slim import slim
 from t2r.errors import InstallError
 from tests import support
@@ -57,3 +58,11 @@ def test_keras_3_in_use_is_detected():
         "-c", "import tensorflow as tf; tf.keras.layers.Dense; import t2r.models"
     )
     assert "tf.keras was used before t2r was imported" in result.stderr
+
+
+def test_ancestors_come_after_their_inputs_though_a_gradient_rewrote_a_loop():
+    with tf.Graph().as_default():
+        gain = tf.constant(2.0)
+        ops = ancestors(tf.gradients(tf.scan(lambda a, b: a * gain + b, tf.ones([3])), gain))
+    assert any("While" in op.type for op in ops)
+    assert all(ops.index(t.op) < ops.index(op) for op in ops for t in op.inputs)

@@ -4,9 +4,10 @@ import gin
 import pytest
 
 from t2r.cli import main
-from t2r.compat import tf
+from t2r.compat import tf, tf1
 from t2r.errors import ModelError, SpecError
 from t2r.experiment.tpu_checking import check_for_tpu
+from t2r.models import create_momentum_optimizer
 from t2r.specs import ExtendedTensorSpec as Spec
 from tests import support
 
@@ -56,3 +57,54 @@ def test_an_op_that_cannot_run_is_named(change, words):
         return
     with pytest.raises(ModelError, match=words):
         check_for_tpu(model)
+
+
+def network_with(**extra):
+    def network(self, features, *rest):
+        outputs = support.Linear.inference_network_fn(self, features, *rest)
+        return outputs | {key: make(features.x) for key, make in extra.items()}
+
+    return network
+
+
+def test_loops_embeddings_keras_metrics_and_unread_outputs_pass():
+    def network(self, features, *rest):
+        table = tf1.get_variable("table", [4, 3])
+        rows = tf.nn.embedding_lookup(table, tf.argmax(features.x, 1))
+        features.x = tf.keras.layers.GRU(3, name="gru")(tf.stack([features.x, rows], 1))
+        return network_with(text=tf.as_string, some=lambda x: x[x > 0])(self, features, *rest)
+
+    def metrics(self, features, labels, outputs, *_):
+        error = tf.keras.metrics.MeanAbsoluteError()
+        error.update_state(labels.y, outputs["y"])
+        return {"mae": error}
+
+    momentum = {"create_optimizer_fn": create_momentum_optimizer}
+    model = support.linear_with(momentum, inference_network_fn=network, model_eval_fn=metrics)
+    assert check_for_tpu(model).batch_size == 32
+
+
+def own_optimizer(self, loss, *_):
+    return tf1.train.AdamOptimizer().minimize(loss, tf1.train.get_global_step())
+
+
+@pytest.mark.parametrize(
+    ("methods", "words"),
+    [
+        ({"create_train_op": own_optimizer}, "not summed over the cores"),
+        (
+            {
+                "inference_network_fn": network_with(some=lambda x: x[x > 0]),
+                "model_eval_fn": lambda _, x, y, out, *rest: {"m": tf1.metrics.mean(out["some"])},
+            },
+            r"cannot send these to a metric or a summary:\n.*float32 \(None,\)",
+        ),
+        (
+            {"model_eval_fn": lambda _, x, y, out, loss, *rest: tf1.summary.scalar("s", loss)},
+            "move summaries to add_summaries",
+        ),
+    ],
+)
+def test_what_would_fail_only_on_a_tpu_is_explained(methods, words):
+    with pytest.raises(ModelError, match=words):
+        check_for_tpu(support.linear_with(**methods))

@@ -26,12 +26,14 @@ class Regularized(Linear):
             x = statistics.normalize(features.x)
         x = tf1.layers.dense(x, 3, kernel_regularizer=tf.nn.l2_loss, name="v1")
         x *= tf1.get_variable("gain", initializer=1.0, regularizer=tf.square)
+        x += tf.Variable(0.0, name="offset")
         penalty = tf.keras.regularizers.L2(0.1)
         features.x = tf.keras.layers.Dense(3, kernel_regularizer=penalty, name="keras")(x)
         return super().inference_network_fn(features, labels, mode, *rest)
 
     def model_train_fn(self, features, labels, outputs, *rest):
         tf1.losses.mean_squared_error(labels.y, outputs["y"])
+        tf1.losses.absolute_difference(labels.y, outputs["y"], 0.0, reduction="weighted_sum")
         return tf1.losses.get_total_loss()
 
 
@@ -62,6 +64,21 @@ def test_two_replicas_give_the_weights_of_one_at_twice_the_batch(tmp_path):
     losses = [read_metrics(each.model_dir)[-1]["loss"] for each in (one, two)]
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)
     assert two.metrics == pytest.approx(one.metrics, rel=1e-4) and "latest" in two.exports
+
+
+def test_gradients_from_tf_gradients_are_averaged_too(tmp_path):
+    def by_hand(self, loss, optimizer, *_):
+        variables = tf1.trainable_variables()
+        pairs = zip(tf.gradients(loss, variables), variables, strict=True)
+        return optimizer.apply_gradients(pairs, tf1.train.get_global_step())
+
+    xs, ys = support.linear_records(tmp_path / "data", 8)
+    gin.parse_config(TWO_CPUS)
+    descent = {"create_optimizer_fn": lambda: tf1.train.GradientDescentOptimizer(1.0)}
+    outcome = train(tmp_path / "run", 1, 4, support.linear_with(descent, create_train_op=by_hand))
+    errors = xs.sum(1) - ys[:, 0]
+    assert values(outcome.checkpoint)["linear/b"] == pytest.approx(-2 * errors.mean(), rel=1e-5)
+    assert read_metrics(outcome.model_dir)[0]["loss"] == pytest.approx((errors**2).mean(), rel=1e-5)
 
 
 def test_batch_norm_trains_mirrored_and_goes_on_in_one_replica(tmp_path):

@@ -2,6 +2,7 @@ import gin
 import numpy as np
 import pytest
 
+from t2r.checkpoints import KeepBest
 from t2r.compat import tf, tf1
 from t2r.data import DefaultConstantInputGenerator, DefaultRandomInputGenerator
 from t2r.errors import ConfigError, NonFiniteError
@@ -110,6 +111,46 @@ def test_a_task_sees_its_own_regularizers_and_updates_alone(tmp_path):
     assert row["a/loss"] == row["b/loss"] == outcome.metrics["b/loss"] == 3
 
 
+def test_a_task_uses_shared_v1_layers_scopes_and_collections_as_it_would_alone(tmp_path):
+    def task(trains):
+        def network(self, features, *rest):
+            options = {"kernel_initializer": "ones", "kernel_regularizer": tf.nn.l2_loss}
+            hidden = tf1.layers.dense(features.x, 1, name="trunk", trainable=trains, **options)
+            return {"y": hidden + tf1.get_variable("head", initializer=0.0)}
+
+        def loss(self, *_):
+            found.append([each.op.name for each in tf1.global_variables("trunk/k|head")])
+            tf1.add_to_collection("mine", tf1.losses.get_regularization_loss() + 1.0)
+            return tf.add_n(tf1.get_collection("mine")) + 0 * tf1.trainable_variables("head")[0]
+
+        arguments = {"create_optimizer_fn": sgd(0.5)}
+        return random_task(
+            support.linear_with(arguments, inference_network_fn=network, model_train_fn=loss)
+        )
+
+    found = []
+    tasks = {"a": task(False), "b": task(True), "c": task(False)}
+    outcome = train(tmp_path, 3, tasks, rename={"^./trunk/": "shared/"})
+    assert found == [["shared/kernel", f"{name}/head"] for name in "abc"]
+    # Only b's step decays the three weights, by half.
+    row = read_metrics(str(tmp_path))[-1]
+    assert [row[f"{name}/loss"] for name in "abc"] == [2.5, 2.5, 1.375]
+    assert (values(outcome.checkpoint)["shared/kernel"] == 0.5).all()
+
+
+def test_keep_best_goes_by_what_a_separate_evaluator_wrote_for_the_tasks(tmp_path):
+    def run(steps, tasks):
+        return train(tmp_path, steps, tasks, every=1, run={"keep_checkpoints": KeepBest()})
+
+    support.configure(keep_checkpoint_max=1)
+    run(2, {"a": random_task(), "b": random_task()})
+    for step in (1, 2):
+        pinned = scored_tasks(a=tmp_path / f"model.ckpt-{step}")
+        train(tmp_path, 9, pinned, run={"eval_steps": 1})
+    run(3, {"a": random_task(), "b": random_task()})
+    assert len({1, 2} & set(support.saved_steps(tmp_path))) == 1
+
+
 def test_every_tasks_summaries_are_written_whoever_has_the_turn(tmp_path):
     def summarize(self, features, *_):
         tf1.summary.scalar("x", features.x[0, 0])
@@ -210,12 +251,21 @@ def test_a_wrong_rule_is_explained(tmp_path, rename, width, words):
         (lambda: {"a": random_task(), "b": Task(Linear())}, {}, "train of the task 'b' is None"),
         (lambda: {"a": random_task(Linear(use_avg_model_params=True))}, {}, "Move that to the"),
         (lambda: {"a": random_task(Linear(device_type="tpu"))}, {}, "cannot train on a TPU"),
+        (lambda: {"a": random_task()}, {"create_optimizer_fn": sgd(1)}, "each task has its own"),
         (lambda: {"a": random_task()}, {"run": {"evaluate": True}}, "Task.input_generator_eval"),
     ],
 )
 def test_what_would_not_apply_is_refused(tmp_path, tasks, options, words):
     with pytest.raises(ConfigError, match=words):
         train(tmp_path, 1, tasks(), **options)
+
+
+def test_a_warm_start_in_one_tasks_scope_is_refused():
+    gin.parse_config("a/default_init_from_checkpoint_fn.checkpoint = 'source'")
+    with gin.config_scope("a"):
+        task = random_task()
+    with pytest.raises(ConfigError, match="its own default_init_from_checkpoint_fn"):
+        MultiTaskModel({"a": task})
 
 
 def test_a_cluster_and_a_strategy_are_refused(tmp_path, monkeypatch):

@@ -93,6 +93,7 @@ def test_the_replicated_graph_has_the_cpus_variables_and_one_saver(tmp_path, bui
     assert built.count("AssignSubVariableOp") >= 4  # Two batch norms' updates.
     assert isinstance(built.hook(tf1.train.CheckpointSaverHook), CheckpointHook)
     assert not built.arguments["chief_only_hooks"]
+    assert not [hook for hook in built.arguments["hooks"] if "Signal" in type(hook).__name__]
     with built.host_session() as session:
         session.run([variable.initializer for variable in variables.values()])
         built.arguments["scaffold"].init_fn(session)
