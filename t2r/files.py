@@ -88,7 +88,7 @@ def require_utf8(path: str) -> None:
     )
 
 
-def refuse_glob_characters(path: str) -> None:
+def require_checkpoint_path(path: str) -> None:
     """TensorFlow reads the path of a checkpoint as a pattern, and offers no way to escape it."""
     require_utf8(path)
     if found := sorted(set(path) & set("*?[]\\")):

@@ -3,7 +3,7 @@
 import logging
 import sys
 
-__all__ = ["logger"]
+__all__: list[str] = []
 
 
 class _Stderr(logging.Handler):

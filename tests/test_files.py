@@ -67,7 +67,7 @@ def test_a_path_that_names_nothing_gets_a_hint(tmp_path, typed, hint):
         find_files(typed)
 
 
-@pytest.mark.parametrize("take", [files.refuse_glob_characters, EpisodeStore])
+@pytest.mark.parametrize("take", [files.require_checkpoint_path, EpisodeStore])
 def test_a_path_that_tensorflow_cannot_spell_is_refused(take):
     with pytest.raises(ConfigError, match="needs UTF-8 paths"):
         take(os.fsdecode(b"/d\xe9mos"))

@@ -2,7 +2,7 @@ import difflib
 
 import pytest
 
-from t2r.config import parse_gin
+from t2r.config.parsing import parse_gin
 from t2r.errors import ConfigError
 from tools.reference import api, page, surface
 
@@ -50,7 +50,7 @@ def test_the_reference_lists_just_the_settings_that_a_gin_file_may_bind():
             return False
         return True
 
-    for name in (name for name in entries if name.startswith("t2r.") and listed[name]):
+    for name in (name for name in entries if name.startswith("t2r.")):
         assert {setting for setting in everything if binds(name, setting)} == listed[name], name
 
 

@@ -18,7 +18,7 @@ def form_of(reader: Reader) -> str:
 
 def convert(reader: Reader, prefix: str, form: str) -> None:
     """Writes the checkpoint at `prefix`, in `form`."""
-    files.refuse_glob_characters(prefix)
+    files.require_checkpoint_path(prefix)
     if folder.files_of(prefix):
         raise CheckpointError(
             f"{prefix} exists already. Give a new prefix, such as out/model.ckpt."

@@ -29,7 +29,7 @@ def save_variables(
             graph applies them, since that numbers their state.
     """
     prefix = files.normalize(prefix)
-    files.refuse_glob_characters(prefix)
+    files.require_checkpoint_path(prefix)
     named = _named(variables, optimizers)
     writing.write_checkpoint(prefix, [(name, "", value.numpy()) for name, value in named.items()])
     return prefix

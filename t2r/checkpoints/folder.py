@@ -85,7 +85,7 @@ def no_checkpoint(folder: str) -> CheckpointError:
 def resolve(path: files.PathLike) -> str:
     """The prefix behind a prefix, one of its files, a SavedModel, or a folder (its newest)."""
     path = files.normalize(path)
-    files.refuse_glob_characters(path)
+    files.require_checkpoint_path(path)
     if os.path.basename(path) == "saved_model.pb" or (
         os.path.basename(path) == STATE_FILE and not files.is_dir(path) and not files_of(path)[1:]
     ):

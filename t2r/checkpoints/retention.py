@@ -4,7 +4,7 @@ A rule decides from the checkpoints that are there, so it holds across restarts.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
 import gin
@@ -64,16 +64,24 @@ class KeepBest:
     ) -> None:
         self._count = int(_positive(count, "KeepBest.count"))
         self._metric = metric
-        self._sign = -1 if higher_is_better else 1
+        self._higher_is_better = higher_is_better
 
     def keep(self, checkpoints: Sequence[Checkpoint], run_started: float) -> Iterable[Checkpoint]:
         evaluated = [(each, each.metrics) for each in checkpoints if each.metrics is not None]
         if evaluated:
             require_metric(self._metric, evaluated[-1][1], "KeepBest.metric")
-        scores = [(self._sign * m.get(self._metric, math.nan), each) for each, m in evaluated]
-        best = sorted(pair for pair in scores if math.isfinite(pair[0]))[: self._count]
+        scores = [(rank(m, self._metric, self._higher_is_better), each) for each, m in evaluated]
+        best = sorted(pair for pair in scores if math.isfinite(pair[0][0]))[: self._count]
         last_evaluated = evaluated[-1][0].step if evaluated else 0
         return [each for _, each in best] + [c for c in checkpoints if c.step > last_evaluated]
+
+
+def rank(metrics: Mapping[str, float], metric: str, higher_is_better: bool) -> tuple[float, float]:
+    """The lower the better. The loss settles a tie, as between two success rates of 100%."""
+    value, loss = metrics.get(metric, math.nan), metrics.get("loss", math.nan)
+    if not math.isfinite(value):
+        return math.inf, math.inf
+    return -value if higher_is_better else value, loss if math.isfinite(loss) else math.inf
 
 
 def require_metric(metric: str, metrics: Iterable[str], setting: str) -> None:

@@ -91,6 +91,7 @@ def _quieten_tensorflow() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     warnings.filterwarnings("ignore", message="(?s).*deprecated|.*preserve tf.data options")
     logging.getLogger("tensorflow").addFilter(_is_news)
+    logging.getLogger("absl").addFilter(lambda record: "Sanitizing" not in record.getMessage())
 
 
 def _is_news(record: logging.LogRecord) -> bool:

@@ -59,6 +59,7 @@ def collect_eval_loop(
         max_episode_steps: Cuts a longer episode short.
         seed: Picks the starts. Give each collector of a store its own.
         init_randomly: Whether to act with the untrained `t2r_model` until there is an export.
+        t2r_model: Needed only for `init_randomly`.
         signature: Which task of a multi-task model acts. Its scores go to `eval_collector_TASK/`.
     """
     require_counts(

@@ -13,7 +13,7 @@ from t2r.collect.scores import score_policy
 from t2r.collect.video import Video, check_filming
 from t2r.errors import require_counts
 from t2r.models import AbstractT2RModel
-from t2r.models.multi_task import TaskModel
+from t2r.models.task_graphs import TaskModel
 from t2r.serving import CheckpointPredictor
 from t2r.training import Evaluator
 

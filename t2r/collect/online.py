@@ -54,7 +54,9 @@ def train_online(
     `tf.estimator.RunConfig` sets the seed, and the intervals of summaries and training checkpoints.
 
     Args:
+        t2r_model: The model that acts and trains.
         env: An environment's id, or a function that makes one.
+        model_dir: The run directory.
         max_train_steps: The step to train up to; None for no end.
         num_envs: How many environments act side by side.
         steps_per_round: The training steps on a round's episodes, before they are cleared.

@@ -23,7 +23,7 @@ from t2r.training.publishing import Publisher
 from t2r.training.recording import StartRecordHook, SummaryHook
 from t2r.training.run import Run
 from t2r.training.saving import CheckpointHook, Saving
-from t2r.training.speed import TrainingSpeed
+from t2r.training.speed import TrainingSpeed, with_threading
 from t2r.training.steps import Steps
 
 
@@ -85,7 +85,7 @@ def run_session(online: Online, found: Survey) -> None:
         ]
         creator = tf1.train.ChiefSessionCreator(
             tf1.train.Scaffold(saver=saver, copy_from_scaffold=spec.scaffold),
-            config=speed.session_config(run.config.session_config),
+            config=with_threading(speed, run.config.session_config),
             checkpoint_filename_with_path=found.newest and found.newest.prefix,
         )
         try:

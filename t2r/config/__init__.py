@@ -2,12 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
-from t2r.config.parsing import parse_gin
-
 if TYPE_CHECKING:
     from t2r.config.saver_hook import GinConfigSaverHook
 
-__all__ = ["GinConfigSaverHook", "parse_gin"]
+__all__ = ["GinConfigSaverHook"]
 
 
 def __getattr__(name: str) -> Any:

@@ -13,6 +13,8 @@ def parameters_of(target: Callable[..., Any]) -> tuple[list[str], bool]:
     functions = _constructors(target) if is_class else [target]
     names: list[str] = []
     for function in functions:
+        if inspect.unwrap(function) is object.__init__:
+            return names, True
         parameters = list(inspect.signature(function).parameters.values())[is_class:]
         names += [each.name for each in parameters if each.kind in _NAMED]
         if all(each.kind != each.VAR_KEYWORD for each in parameters):
@@ -21,7 +23,7 @@ def parameters_of(target: Callable[..., Any]) -> tuple[list[str], bool]:
         if not is_class or code is None or "__init__" not in code.co_names:
             break  # The keywords go somewhere other than a base class.
         if {"pop", "get"} & set(code.co_names):
-            names += [value for value in code.co_consts if str(value).isidentifier()]
+            names += [c for c in code.co_consts if isinstance(c, str) and c.isidentifier()]
     return names, False
 
 

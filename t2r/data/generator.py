@@ -9,7 +9,7 @@ import gin
 
 from t2r.compat import TRAIN, tf
 from t2r.compat.graphs import as_written
-from t2r.errors import ConfigError, ModelError
+from t2r.errors import ConfigError, ModelError, require_counts
 from t2r.numerics.seeds import derive_seed, seed_or_random, seeded
 from t2r.preprocessors import AbstractPreprocessor, NoOpPreprocessor
 from t2r.specs import TensorSpecStruct, flatten_spec_structure
@@ -38,8 +38,7 @@ class AbstractInputGenerator(abc.ABC):
     """
 
     def __init__(self, batch_size: int = 32) -> None:
-        if isinstance(batch_size, bool) or not isinstance(batch_size, int) or batch_size < 1:
-            raise ConfigError(f"batch_size must be a whole number above 0; got {batch_size!r}.")
+        require_counts(type(self).__name__, batch_size=batch_size)
         self._batch_size = batch_size
 
     _batch_size = 32

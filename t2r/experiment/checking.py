@@ -12,6 +12,7 @@ from t2r.data import DefaultRandomInputGenerator
 from t2r.errors import ModelError
 from t2r.manifest.spec import Specs
 from t2r.models import AbstractT2RModel, MultiTaskModel, TPUT2RModelWrapper
+from t2r.models.task_graphs import build_training
 from t2r.serving.graph import build_predict_graph, task_models
 
 _BATCH_SIZE = 2
@@ -79,7 +80,7 @@ def _build_training(model: AbstractT2RModel) -> Any:
     features, labels = {}, {}
     for name, task in model.task_models.items():
         features[name], labels[name] = random_batch(task, TRAIN)
-    return model.build_training(features, labels, _config(model), {})[0]
+    return build_training(model, features, labels, _config(model), {})[0]
 
 
 def _config(model: Any) -> Any:

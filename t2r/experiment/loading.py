@@ -9,8 +9,8 @@ import gin
 
 from t2r import files, serving
 from t2r.checkpoints import folder
-from t2r.config import parse_gin
 from t2r.config.imports import add_module_path
+from t2r.config.parsing import parse_gin
 from t2r.config.state import bound_value
 from t2r.errors import ConfigError, require_instance
 from t2r.experiment.entry import entry_point

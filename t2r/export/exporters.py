@@ -11,7 +11,7 @@ from typing import Any
 import gin
 
 from t2r.checkpoints.reader import fingerprint
-from t2r.checkpoints.retention import require_metric
+from t2r.checkpoints.retention import rank, require_metric
 from t2r.errors import ConfigError
 from t2r.export import versions
 from t2r.export.generator import DefaultExportGenerator, LiteRTExportGenerator
@@ -67,7 +67,7 @@ class LatestExporter:
 
 
 class BestExporter(LatestExporter):
-    """Exports a checkpoint that beats the last best one in `metric`. NaN never does."""
+    """Exports a checkpoint that beats the last best one in `metric`. The loss settles ties."""
 
     def __init__(
         self,
@@ -80,14 +80,17 @@ class BestExporter(LatestExporter):
     ) -> None:
         super().__init__(t2r_model, export_generator, name, exports_to_keep)
         self._metric = metric
-        self._sign = -1 if higher_is_better else 1
+        self._higher_is_better = higher_is_better
 
     def _wants(self, checkpoint: str, metrics: dict[str, float], newest: Manifest | None) -> bool:
         if not metrics:  # A run without evaluation.
             return False
         require_metric(self._metric, metrics, "The metric of the best export")
-        value, best = metrics[self._metric], newest.metrics.get(self._metric) if newest else None
-        return math.isfinite(value) and (best is None or self._sign * value < self._sign * best)
+        new, best = (
+            rank(each, self._metric, self._higher_is_better)
+            for each in (metrics, newest.metrics if newest else {})
+        )
+        return new < best
 
 
 @gin.configurable(module="t2r.export", denylist=["t2r_model", "export_generator"])

@@ -12,7 +12,7 @@ from t2r.manifest.export import Manifest, list_versions, read_manifest
 
 def publish(export_dir: str, write: Callable[[str], None]) -> str:
     """Calls `write` with a new folder's path, then makes that folder the next version."""
-    files.refuse_glob_characters(export_dir)
+    files.require_checkpoint_path(export_dir)
     try:
         with files.writing_to(export_dir), files.scratch_dir(export_dir) as scratch:
             for leftover in files.leftovers(export_dir):

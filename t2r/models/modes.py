@@ -9,7 +9,7 @@ from t2r.errors import ModelError
 from t2r.models import collecting, hooks, returns, scaffolds
 from t2r.models.device import DEVICE_PARAM, Host
 from t2r.models.mirrored import Mirrored
-from t2r.models.multi_optimizer import MultiOptimizer
+from t2r.models.multi_optimizer import MultiOptimizer, bind_losses
 from t2r.models.synchronous import SynchronousOptimizer
 from t2r.models.train_op import MovingAverages, recording_training_state
 from t2r.specs import TensorSpecStruct
@@ -164,7 +164,7 @@ def _step(call: Call, network: Network, loss: tf.Tensor, train_outputs: Any) -> 
     model, session_hooks = call.model, []
     optimizer = returns.optimizer(model, model.create_optimizer(call.params))
     if isinstance(optimizer, MultiOptimizer):
-        optimizer = optimizer.bound_to(train_outputs, call.device.wrap_optimizer, call.own_step)
+        optimizer = bind_losses(optimizer, train_outputs, call.device.wrap_optimizer, call.own_step)
     else:
         optimizer = call.device.wrap_optimizer(optimizer)
     workers = getattr(call.config, "num_worker_replicas", 1)

@@ -34,26 +34,6 @@ class MultiOptimizer(tf1.train.Optimizer):
         self._optimizers: dict[str, Any] = self._unwrapped
         self._train_outputs: Any = None
 
-    def bound_to(
-        self,
-        train_outputs: Any,
-        wrap: Callable[[Any], Any] | None = None,
-        own_step: tf.Variable | None = None,
-    ) -> "MultiOptimizer":
-        """A copy that finds the groups' losses in `train_outputs`. `model_fn` calls this.
-
-        Args:
-            wrap: Goes around each group's optimizer, since a device may have to scale each loss.
-            own_step: What `every` counts, for a task that takes only some of the global steps.
-        """
-        bound = copy.copy(self)
-        bound._train_outputs, bound._optimizers = train_outputs, {}
-        for name, optimizer in self._unwrapped.items():
-            optimizer = copy.copy(optimizer)
-            optimizer.own_step = own_step
-            bound._optimizers[name] = wrap(optimizer) if wrap else optimizer
-        return bound
-
     def compute_gradients(
         self, loss: tf.Tensor, var_list: Sequence[tf.Variable] | None = None, **kwargs: Any
     ) -> Gradients:
@@ -216,3 +196,24 @@ def _is_shared(step: tf.Variable | None) -> bool:
 def _tensors(pairs: Gradients) -> list[tf.Tensor]:
     gradients = [gradient for gradient, _ in pairs]
     return [t for t in tf.nest.flatten(gradients, expand_composites=True) if t is not None]
+
+
+def bind_losses(
+    multi: MultiOptimizer,
+    train_outputs: Any,
+    wrap: Callable[[Any], Any] | None = None,
+    own_step: tf.Variable | None = None,
+) -> MultiOptimizer:
+    """A copy that finds the groups' losses in `train_outputs`. `model_fn` calls this.
+
+    Args:
+        wrap: Goes around each group's optimizer, since a device may have to scale each loss.
+        own_step: What `every` counts, for a task that takes only some of the global steps.
+    """
+    bound = copy.copy(multi)
+    bound._train_outputs, bound._optimizers = train_outputs, {}
+    for name, optimizer in multi._unwrapped.items():
+        optimizer = copy.copy(optimizer)
+        optimizer.own_step = own_step
+        bound._optimizers[name] = wrap(optimizer) if wrap else optimizer
+    return bound

@@ -1,9 +1,8 @@
 """Several models that take turns at training, and share some of their variables."""
 
-import contextlib
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import gin
@@ -11,20 +10,14 @@ import gin
 from t2r import files
 from t2r.checkpoints import default_init_from_checkpoint_fn
 from t2r.checkpoints.renaming import Rules
-from t2r.compat import TRAIN, tf, tf1
 from t2r.config.state import bound_value
 from t2r.data import AbstractInputGenerator
 from t2r.errors import ConfigError, ModelError, require_counts, require_instance
-from t2r.models import hooks, modes, scaffolds
-from t2r.models.abstract import AbstractT2RModel, Params
-from t2r.models.device import Host
+from t2r.models.abstract import AbstractT2RModel
 from t2r.models.schedulers import RoundRobinScheduler, TaskScheduler
 from t2r.models.sharing import Sharing
-from t2r.models.train_op import MovingAverages, recording_training_state
-from t2r.preprocessors import AbstractPreprocessor
+from t2r.models.task_graphs import TaskModel
 from t2r.specs import flatten_spec_structure
-
-TASK_STEP = "task_step"  # How many steps a task has taken, which says where its input resumes.
 
 _SIGNATURES = ("serving_default", "tf_example", "regression")
 _WHOLE_RUN_METHODS = (
@@ -43,6 +36,8 @@ class Task:
     """An ordinary model, with its data and its schedule. Its gin scope applies to its graph too.
 
     Args:
+        model: Any model.
+        input_generator_train: Every task has one, or none has.
         input_generator_eval: One generator, evaluated into `eval_TASK/`, or several by name, into
             `eval_TASK_NAME/`.
         evaluators: Further evaluations, such as rollouts, into `eval_TASK_NAME/`.
@@ -58,7 +53,7 @@ class Task:
     evaluators: Sequence[Any] = ()
     steps_per_turn: int = 1
     eval_checkpoint: files.PathLike | None = None
-    gin_scope: list[str] = dataclasses.field(init=False, default_factory=gin.current_scope)
+    _gin_scope: list[str] = dataclasses.field(init=False, default_factory=gin.current_scope)
 
     def __post_init__(self) -> None:
         require_instance(self.model, AbstractT2RModel, "Task.model")
@@ -104,37 +99,9 @@ class MultiTaskModel(AbstractT2RModel):
         self._sharing = Sharing(rename)
 
     @property
-    def task_models(self) -> dict[str, "TaskModel"]:
+    def task_models(self) -> dict[str, TaskModel]:
         """Each task by itself, to evaluate, export or predict with."""
         return {name: TaskModel(self, name) for name in self.tasks}
-
-    def build_training(
-        self, features: Mapping[str, Any], labels: Mapping[str, Any], config: Any, params: Params
-    ) -> tuple[Any, dict[str, "TaskStep"]]:
-        """From inputs by task, builds every task's step. The spec's own train op does nothing."""
-        # Sorted, so that the order of the tasks does not decide which one initialises the trunk.
-        steps = {
-            name: TaskModel(self, name).train_step(features[name], labels[name], config, params)
-            for name in sorted(self.tasks)
-        }
-        self._sharing.check_all_matched()
-        if tf1.summary.all_v2_summary_ops():
-            raise ModelError(
-                "A task cannot write TensorFlow 2 summaries. Use tf.compat.v1.summary."
-            )
-        averages = MovingAverages(self.average_decay) if self.use_avg_model_params else None
-        if averages:
-            steps = {
-                name: dataclasses.replace(step, train_op=averages.after(step.train_op))
-                for name, step in steps.items()
-            }
-        spec = Host().train_spec(
-            tf.constant(0.0),
-            tf.no_op(),
-            lambda: scaffolds.for_training(self, config, averages),
-            hooks.recording_hooks(self, TRAIN, hooks.output_dir(TRAIN, config, {})),
-        )
-        return spec, steps
 
     def get_feature_specification(self, mode: str) -> Any:
         specs = {name: t.model.get_feature_specification(mode) for name, t in self.tasks.items()}
@@ -174,7 +141,7 @@ class MultiTaskModel(AbstractT2RModel):
         if model.use_avg_model_params and model.average_decay != self.average_decay:
             misplaced.append("average_decay")
         source = bound_value(default_init_from_checkpoint_fn, "checkpoint")
-        with gin.config_scope(task.gin_scope):
+        with gin.config_scope(task._gin_scope):
             if bound_value(default_init_from_checkpoint_fn, "checkpoint") != source:
                 misplaced.append("default_init_from_checkpoint_fn.checkpoint")
         if misplaced:
@@ -182,70 +149,3 @@ class MultiTaskModel(AbstractT2RModel):
                 f"The model of the task '{name}' has its own {' and '.join(misplaced)}, which "
                 "would not apply: all tasks are one run. Move that to the MultiTaskModel."
             )
-
-
-@dataclasses.dataclass(frozen=True)
-class TaskStep:
-    loss: tf.Tensor
-    train_op: Any
-    summary: tf.Tensor | None
-
-
-@dataclasses.dataclass(frozen=True)
-class TaskModel:
-    """One task, under the variable names that it has among the others."""
-
-    owner: MultiTaskModel
-    name: str
-
-    @property
-    def task(self) -> Task:
-        return self.owner.tasks[self.name]
-
-    @property
-    def task_prefix(self) -> str:
-        """What its keys start with, where a run lists those of all tasks."""
-        return f"{self.name}/"
-
-    @property
-    def preprocessor(self) -> AbstractPreprocessor:
-        with self.gin_scope():
-            preprocessor = self.task.model.preprocessor
-        preprocessor.preprocess = self.gin_scope()(preprocessor.preprocess)  # type: ignore[method-assign]
-        return preprocessor
-
-    @contextlib.contextmanager
-    def gin_scope(self) -> Iterator[None]:
-        with gin.config_scope(self.task.gin_scope):
-            yield
-
-    def get_run_config(self) -> Any:
-        return self.owner.get_run_config()
-
-    def model_fn(
-        self, features: Any, labels: Any, mode: str, config: Any = None, params: Params = None
-    ) -> Any:
-        """For EVAL and PREDICT."""
-        if mode == TRAIN:
-            self.owner.model_fn()
-        with self.gin_scope(), self.owner._sharing.task(self.name):
-            spec = self.task.model.model_fn(features, labels, mode, config, params)
-        return spec._replace(scaffold=scaffolds.for_inference(self.owner))
-
-    def train_step(self, features: Any, labels: Any, config: Any, params: Params) -> TaskStep:
-        params = (params or {}) | {"batch_size": _batch_size(features, labels)}
-        with self.gin_scope(), self.owner._sharing.task(self.name):
-            call = modes.check_inputs(self.task.model, features, labels, TRAIN, config, params)
-            with recording_training_state():
-                count = tf1.get_variable(
-                    TASK_STEP, [], tf.int64, tf1.zeros_initializer(), trainable=False
-                )
-            call = dataclasses.replace(call, own_step=count)
-            step = modes.train_step(call, modes.run_network(call))
-            with tf.control_dependencies([step.train_op]):
-                train_op = count.assign_add(1, read_value=False)
-            return TaskStep(step.loss, train_op, tf1.summary.merge_all())
-
-
-def _batch_size(features: Any, labels: Any) -> int | None:
-    return tf.nest.flatten([features, labels])[0].shape[0]

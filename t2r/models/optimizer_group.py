@@ -89,7 +89,7 @@ class GroupOptimizer(tf1.train.Optimizer):
         self._scope = f"{tf1.get_default_graph().get_name_scope()}/{name}/".lstrip("/")
         with tf1.name_scope(self._scope):
             self._inner = group._create_optimizer(use_summaries)
-        if not isinstance(self._inner, tf1.train.Optimizer) or hasattr(self._inner, "bound_to"):
+        if not isinstance(self._inner, tf1.train.Optimizer) or hasattr(self._inner, "_groups"):
             raise ConfigError(
                 f"create_optimizer_fn of the optimizer group '{name}' returned a "
                 f"{type(self._inner).__name__}; expected a single tf.compat.v1.train.Optimizer."

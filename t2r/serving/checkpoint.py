@@ -60,7 +60,7 @@ class CheckpointPredictor(AbstractPredictor):
     def _load_newer(self) -> Version | None:
         if not self._has_source:
             raise CheckpointError("This predictor has no checkpoint_dir to restore from.")
-        files.refuse_glob_characters(self._source)
+        files.require_checkpoint_path(self._source)
         try:
             newest = folder.resolve(self._source)
         except CheckpointError as error:

@@ -26,7 +26,7 @@ class ExportedSavedModelPredictor(ExportPredictor):
     """
 
     def _open(self, path: str) -> tuple[Sequence[str], Runner]:
-        files.refuse_glob_characters(path)
+        files.require_checkpoint_path(path)
         session = tf1.Session(graph=tf.Graph(), config=tf1.ConfigProto(allow_soft_placement=True))
         try:
             with session.graph.as_default():

@@ -66,7 +66,7 @@ def run_config(model: AbstractT2RModel, model_dir: files.PathLike | None) -> Any
             "A run needs a folder of its own. Pass --model_dir, or model_dir in Python."
         )
     path = files.normalize(model_dir or config.model_dir)
-    files.refuse_glob_characters(path)
+    files.require_checkpoint_path(path)
     if files.exists(path) and not files.is_dir(path):
         raise ConfigError(f"model_dir is {path}, which is a file. Give a folder.")
     return config.replace(

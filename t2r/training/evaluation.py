@@ -10,7 +10,7 @@ from t2r.checkpoints.reader import Reader
 from t2r.compat import tf, tf1
 from t2r.models import AbstractT2RModel
 from t2r.models.hooks import eval_dir
-from t2r.models.multi_task import TaskModel
+from t2r.models.task_graphs import TaskModel
 from t2r.training.run import Run
 
 

@@ -13,7 +13,7 @@ from t2r.numerics.seeds import seed_or_random
 from t2r.training import cluster, mirrored
 from t2r.training.loop import InGraphLoop, StepByStep
 from t2r.training.run import Run
-from t2r.training.speed import TrainingSpeed
+from t2r.training.speed import TrainingSpeed, with_threading
 from t2r.training.step_graph import CannotLoop
 from t2r.training.steps import Steps
 
@@ -37,7 +37,7 @@ class Program:
         if run.in_cluster:
             session_config = cluster.session_config(run)
         else:
-            session_config = self.speed.session_config(run.config.session_config)
+            session_config = with_threading(self.speed, run.config.session_config)
         if strategy := run.config.train_distribute:
             session_config = mirrored.with_cpu_devices(session_config, strategy)
         made = run.estimator(self.model_fn, session_config, **self.params())

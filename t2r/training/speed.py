@@ -9,7 +9,7 @@ from typing import Any
 import gin
 
 from t2r.compat import tf1
-from t2r.errors import ConfigError
+from t2r.errors import require_counts
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # From glibc's malloc.h.
 
@@ -38,24 +38,23 @@ class TrainingSpeed:
     background_saving: bool = True
 
     def __post_init__(self) -> None:
-        if self.steps_per_call < 1:
-            raise ConfigError(
-                f"TrainingSpeed.steps_per_call is {self.steps_per_call}; use 1 or more."
-            )
+        require_counts("TrainingSpeed", steps_per_call=self.steps_per_call)
 
-    def tune_allocator(self) -> None:
-        if self.keep_freed_memory and platform.libc_ver()[0] == "glibc":
-            mallopt = ctypes.CDLL(None).mallopt
-            mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that it allows.
-            mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-            mallopt(_M_TOP_PAD, 64 << 20)
 
-    def session_config(self, given: Any) -> Any:
-        """`given` with the threading applied, unless it sets its own."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        wanted = (cores or 1) <= 4 if self.one_op_at_a_time is None else self.one_op_at_a_time
-        config = tf1.ConfigProto()
-        config.CopyFrom(given or tf1.ConfigProto(allow_soft_placement=True))
-        if wanted and not config.inter_op_parallelism_threads:
-            config.inter_op_parallelism_threads = -1
-        return config
+def tune_allocator(speed: TrainingSpeed) -> None:
+    if speed.keep_freed_memory and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that it allows.
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_M_TOP_PAD, 64 << 20)
+
+
+def with_threading(speed: TrainingSpeed, given: Any) -> Any:
+    """`given` with the threading applied, unless it sets its own."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    wanted = (cores or 1) <= 4 if speed.one_op_at_a_time is None else speed.one_op_at_a_time
+    config = tf1.ConfigProto()
+    config.CopyFrom(given or tf1.ConfigProto(allow_soft_placement=True))
+    if wanted and not config.inter_op_parallelism_threads:
+        config.inter_op_parallelism_threads = -1
+    return config

@@ -7,8 +7,8 @@ from typing import Any
 from t2r.checkpoints.reader import Reader
 from t2r.compat import tf, tf1
 from t2r.models import MultiTaskModel
-from t2r.models.multi_task import TASK_STEP
 from t2r.models.schedulers import turns
+from t2r.models.task_graphs import TASK_STEP, build_training
 from t2r.numerics.seeds import derive_seed
 from t2r.training.loop import InGraphLoop, StepByStep
 from t2r.training.program import Program, training_dataset
@@ -45,7 +45,7 @@ class TaskProgram(Program):
 
     def model_fn(self, features: Any, labels: Any, mode: str, config: Any, params: Any) -> Any:
         self._batches = {name: tf.nest.flatten((features[name], labels[name])) for name in features}
-        spec, self._steps = self._model.build_training(features, labels, config, params)
+        spec, self._steps = build_training(self._model, features, labels, config, params)
         return spec
 
     def driver(self, spec: Any, hooks: list[Any], steps: Steps) -> StepByStep:

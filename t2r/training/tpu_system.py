@@ -107,7 +107,13 @@ class TPURetries:
 
 @gin.configurable(module="t2r.training")
 def find_tpu(name: str, zone: str | None = None, project: str | None = None) -> Any:
-    """Asks Google Cloud for a TPU by name. `--tpu NAME` makes this the run config's `cluster`."""
+    """Asks Google Cloud for a TPU by name. `--tpu NAME` makes this the run config's `cluster`.
+
+    Args:
+        name: The TPU's name.
+        zone: By default this machine's.
+        project: By default this machine's.
+    """
     resolver = tf.distribute.cluster_resolver.TPUClusterResolver
     try:
         return TPURetries().run(lambda: resolver(name, zone, project), f"find the TPU '{name}'")

@@ -29,7 +29,7 @@ from t2r.training.publishing import Publisher
 from t2r.training.run import Run
 from t2r.training.saving import Saving
 from t2r.training.signals import Interrupts
-from t2r.training.speed import TrainingSpeed
+from t2r.training.speed import TrainingSpeed, tune_allocator
 from t2r.training.trainer import train, work
 
 
@@ -70,6 +70,9 @@ def train_eval_model(
         export_generator: Sets the format of those exports; by default a SavedModel.
         use_continuous_eval: Without training input, evaluates each checkpoint as another process
             writes it, and returns after `max_train_steps`.
+        train_hook_builders: `HookBuilder`s for every process that trains.
+        chief_train_hook_builders: Those for the chief alone.
+        eval_hook_builders: Those for each evaluation on data.
         keep_checkpoints: Rules such as `KeepBest`, for checkpoints to keep besides the last few.
         evaluators: Further evaluations of each checkpoint, such as rollouts.
         eval_checkpoint: Makes the job evaluate this checkpoint, and neither train nor export.
@@ -127,7 +130,7 @@ def _train(
     publisher: Publisher,
 ) -> None:
     speed = TrainingSpeed()
-    speed.tune_allocator()
+    tune_allocator(speed)
     training = Training(
         run, generators, builders, Saving(rules, speed.background_saving, publisher), speed
     )

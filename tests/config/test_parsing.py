@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import t2r.experiment  # noqa: F401
-from t2r.config import parse_gin
 from t2r.config.imports import add_module_path
+from t2r.config.parsing import parse_gin
 from t2r.config.state import changed_settings
 from t2r.errors import ConfigError
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from t2r.config import parse_gin
+from t2r.config.parsing import parse_gin
 from t2r.config.syntax import check_syntax
 from t2r.errors import ConfigError
 

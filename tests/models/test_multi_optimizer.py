@@ -16,6 +16,7 @@ from t2r.models import (
     Task,
     create_gradient_descent_optimizer,
 )
+from t2r.models.multi_optimizer import bind_losses
 from t2r.models.train_op import create_train_op
 from tests import support
 from tests.support import Linear, no_exports, values
@@ -172,7 +173,7 @@ def run_steps(groups, steps=1, build=rival_losses, wrap=None, **options):
     with tf.Graph().as_default() as graph:
         tf1.train.get_or_create_global_step()
         loss, outputs = build()
-        op = create_train_op(loss, MultiOptimizer(groups).bound_to(outputs, wrap), **options)
+        op = create_train_op(loss, bind_losses(MultiOptimizer(groups), outputs, wrap), **options)
         assert tf1.get_collection(tf1.GraphKeys.TRAIN_OP) == [op]
         with tf1.Session(graph=graph) as session:
             session.run(tf1.global_variables_initializer())

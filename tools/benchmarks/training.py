@@ -17,6 +17,7 @@ from t2r.compat import tf, tf1
 from t2r.data import DefaultRecordInputGenerator
 from t2r.manifest.metrics import read_metrics
 from t2r.training import TrainingSpeed, train_eval_model
+from t2r.training.speed import tune_allocator, with_threading
 
 from . import workloads
 from .workloads import ACTIONS, BATCH, Policy, alone, compare
@@ -82,8 +83,8 @@ def keras_3(kind: str, path: str) -> float:
 def bare_cnn() -> float:
     """The limit: TensorFlow's kernels on one batch in memory, with no input, summary or hook."""
     speed = TrainingSpeed()
-    speed.tune_allocator()
-    with tf.Graph().as_default(), tf1.Session(config=speed.session_config(None)) as session:
+    tune_allocator(speed)
+    with tf.Graph().as_default(), tf1.Session(config=with_threading(speed, None)) as session:
         images = tf1.Variable(
             np.random.randint(256, size=(BATCH, *workloads.IMAGE), dtype=np.uint8), False
         )

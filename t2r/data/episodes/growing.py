@@ -12,7 +12,7 @@ from t2r.data.episodes.generator import EpisodeInputGenerator, features_and_labe
 from t2r.data.episodes.index import EpisodeIndex
 from t2r.data.episodes.stream import SampleStream
 from t2r.data.generator import Request
-from t2r.errors import ConfigError
+from t2r.errors import ConfigError, require_counts
 from t2r.numerics.seeds import derive_seed
 
 # A new episode waits for the next window, so windows are short.
@@ -36,8 +36,7 @@ class GrowingEpisodeInputGenerator(EpisodeInputGenerator):
         super().__init__(**kwargs)
         if len(self._paths) > 1:
             raise ConfigError("GrowingEpisodeInputGenerator follows one store. Give one path.")
-        if newest is not None and (not isinstance(newest, int) or newest < 1):
-            raise ConfigError(f"newest must be a whole number above 0, or None; got {newest!r}.")
+        require_counts("GrowingEpisodeInputGenerator", ["newest"], newest=newest)
         self._newest = newest
 
     def _training_batches(self, streams: list[SampleStream], request: Request) -> tf.data.Dataset:

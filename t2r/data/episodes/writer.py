@@ -72,7 +72,7 @@ class EpisodeWriter:
         """
         try:
             episode = EpisodeColumns(steps, metadata or {})
-            self.write_columns(episode)
+            self._write_columns(episode)
         except DataError as error:
             raise DataError(f"Cannot add the episode to {self._path}. {error.message}") from error
         for key in episode.rounded:
@@ -80,7 +80,7 @@ class EpisodeWriter:
                 self._rounded.add(key)
                 logger.warning("'%s' is float64, and is rounded to float32 in the store.", key)
 
-    def write_columns(self, episode: EpisodeColumns) -> None:
+    def _write_columns(self, episode: EpisodeColumns) -> None:
         """`write`, for t2r's importers, which check an episode before they write it."""
         with self._writing():
             if self._schema is None:

@@ -120,7 +120,7 @@ def _write(
                 with _blaming_the_source():
                     columns = to_columns(episode.load(), keys.is_wanted, jpeg_quality)
                 for split in episode.splits:
-                    writers[split].write_columns(columns)
+                    writers[split]._write_columns(columns)
                     report.splits[split] += 1
             except DataError as error:
                 problem = f"{episode.origin}: {error.message}"
