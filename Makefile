@@ -18,8 +18,9 @@ demo: setup
 		--video $(DEMO)/rollout.mp4 --video_episodes 1
 	$(BIN)/t2r report $(DEMO) --output $(DEMO)/report.html
 
+# Three, so that two cores stay busy while a test waits for its processes.
 test: setup
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

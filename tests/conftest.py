@@ -1,3 +1,4 @@
+import gc
 import os
 import pathlib
 
@@ -27,3 +28,9 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("../shared/data is absent")
     return folder
+
+
+def pytest_collection_finish():
+    """Building graphs makes many objects, and each collection would search all of TensorFlow's."""
+    gc.freeze()
+    gc.set_threshold(50_000)

@@ -1,30 +1,15 @@
 """Follows a page of the manual as a reader would: saves its files, and types its commands."""
 
-import multiprocessing
-import os
 import pathlib
 import re
-import runpy
 import shlex
 import subprocess
 import sys
 
+from tests.forks import Forked
+
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 _FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-
-# Loading TensorFlow is most of a short command's time. So each `t2r` is a process forked from one
-# that has loaded it and run nothing. A page's own scripts get a fresh interpreter.
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["t2r.compat.estimator"])
-
-
-def _t2r(arguments, folder, log):
-    os.chdir(folder)
-    with open(log, "w") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
-    sys.argv = ["t2r", *arguments]
-    runpy.run_module("t2r", run_name="__main__")
 
 
 class Page:
@@ -55,16 +40,14 @@ class Page:
         return self.start_t2r(*self.next_command(start)[1:], *extra)
 
     def start_t2r(self, *arguments):
-        process = _FORKS.Process(target=_t2r, args=(arguments, self.folder, self._log), daemon=True)
-        process.start()
-        return process
+        self._log.write_text("")
+        return Forked("t2r", arguments, self._log, self.folder)
 
     def finish(self, process, code=0):
-        process.join(300)
-        process.kill()
+        found = process.wait()
         output = self._log.read_text()
         self._printed += output
-        assert process.exitcode == code, output
+        assert found == code, output
         return output
 
     def run(self, start, *extra):

@@ -1,6 +1,5 @@
 import csv
 import json
-import os
 import re
 import signal
 
@@ -30,8 +29,8 @@ def test_the_tutorial_does_what_it_says(tmp_path):
     assert not run.parent.exists()
 
     training = page.start("t2r train")
-    wait_for(lambda: (run / "eval/metrics.csv").exists() or not training.is_alive())
-    os.kill(training.pid, signal.SIGINT)
+    wait_for(lambda: (run / "eval/metrics.csv").exists() or training.poll() is not None)
+    training.send_signal(signal.SIGINT)
     page.finish(training, code=130)
     stop = saved_steps(run)[-1]
     assert 10_000 <= stop < 200_000

@@ -79,11 +79,12 @@ def test_warm_start_averages_precomputed_statistics_and_several_optimizers(tmp_p
 
 
 @pytest.mark.parametrize("way", ["one process", "in-graph loop", "mirrored"])
-def test_statistics_updated_online(tmp_path, way):
+def test_statistics_updated_online(tmp_path, caplog, way):
     xs, _, found = train(tmp_path, way, lambda: Normalized(online=True))
     seen = np.concatenate([[[MEAN - SCALE] * 3, [MEAN + SCALE] * 3], *[xs] * STEPS])
     np.testing.assert_allclose(found["statistics/mean"], seen.mean(0), 1e-6)
     np.testing.assert_allclose(found["statistics/variance"], seen.var(0), 1e-6)
+    assert "step by step" not in caplog.text
 
 
 @pytest.mark.parametrize("way", ["tpu", "mirrored", "cluster"])

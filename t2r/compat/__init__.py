@@ -6,6 +6,7 @@ Importing this package loads TensorFlow alone. `t2r.compat.estimator` adds the E
 
 import os
 
+from t2r.compat.importing import collector_paused
 from t2r.errors import InstallError
 from t2r.log import logger
 
@@ -13,7 +14,8 @@ from t2r.log import logger
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
 
 try:
-    import tensorflow as tf
+    with collector_paused():
+        import tensorflow as tf
 except ModuleNotFoundError as error:
     if error.name != "tensorflow":
         raise

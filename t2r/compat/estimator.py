@@ -11,6 +11,7 @@ from typing import Any
 from tensorflow.python.util import tf_export
 
 from t2r.compat import HAS_OWN_ESTIMATOR, keras, tf, tf1
+from t2r.compat.importing import collector_paused
 
 _EMBEDDING_OPTIMIZERS = (
     "Adagrad",
@@ -70,6 +71,7 @@ def _attach(api: types.ModuleType, parent: types.ModuleType, import_name: str) -
     sys.modules[f"{import_name}.estimator"] = api
 
 
+@collector_paused()
 def _load() -> Any:
     keras.use_legacy_keras()
     # That hook is gone from later versions, and on 2.15 it would write checkpoints unchecked.

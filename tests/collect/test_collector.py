@@ -1,6 +1,5 @@
 """A trainer and a collector, which meet in a run directory and a store."""
 
-import json
 import signal
 import threading
 
@@ -17,6 +16,7 @@ from t2r.manifest.metrics import read_metrics
 from t2r.training import train_eval_model
 from tests import support
 from tests.collect.envs import record
+from tests.forks import Forked
 
 
 def signal_when(condition):
@@ -77,7 +77,7 @@ def test_the_critic_learns_though_both_sides_are_killed(tmp_path):
     def start(config):
         bindings = f"DATA = {str(data)!r}\nSTEPS = 1000\nmlp.sizes = (64,)"
         flags = "--gin_configs", config, "--gin_bindings", bindings, "--model_dir", run, "--json"
-        started.append(support.start_python("-m", "t2r", "train", *flags))
+        started.append(Forked("t2r", ["train", *flags], tmp_path / f"{config}.log"))
         return started[-1]
 
     try:
@@ -85,15 +85,16 @@ def test_the_critic_learns_though_both_sides_are_killed(tmp_path):
         support.wait_for(lambda: count_episodes(data) > 110)
         for process in first:
             process.kill()
-            process.communicate()
+            process.wait()
         before = [episode.steps for episode in read_episodes(data)]
         assert 0 < support.saved_steps(run)[-1] < 1000
-        results = list(map(support.finish, [start("cem_critic.gin"), start("cem_collect.gin")]))
+        codes = [each.wait() for each in (start("cem_critic.gin"), start("cem_collect.gin"))]
     finally:
         for process in started:
             process.kill()
-    assert [result.returncode for result in results] == [0, 0], [r.stderr for r in results]
-    assert [json.loads(result.stdout)["step"] for result in results] == [1000, 1000]
+    logs = [path.read_text() for path in tmp_path.glob("*.log")]
+    assert codes == [0, 0], logs
+    assert ['"step": 1000,' in log for log in logs] == [True, True]
     episodes = list(read_episodes(data))
     np.testing.assert_equal([episode.steps for episode in episodes[: len(before)]], before)
     assert len({e.steps["observation/state"][0].tobytes() for e in episodes}) == len(episodes)

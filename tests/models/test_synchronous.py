@@ -24,6 +24,7 @@ def test_the_chiefs_thread_applies_the_mean_once_and_needs_no_batch(sparse):
         optimizer.extend_update(add_the_weight)
         session.run(tf1.global_variables_initializer())
         session.run(optimizer.chief_init_op)
+        assert not len(session.run(optimizer.ready_for_local_init_op))
         session.run(optimizer.get_init_tokens_op())
         for value in (1.0, 5.0):
             session.run(train_op, {batch: value})

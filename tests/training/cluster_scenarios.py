@@ -11,25 +11,29 @@ import subprocess
 import sys
 import time
 
+from tests.forks import Forked
+
 CLUSTER = {"chief": ["localhost:2221"], "worker": ["localhost:2222"]}
 STEPS = 200
+TASK = "tests.training.cluster_task"
 SIOCSIFFLAGS, UP = 0x8914, 1
 
 
 class Cluster:
-    def __init__(self, root, servers):
-        self.root, self.processes = root, {}
+    def __init__(self, root, servers, forks):
+        self.root, self.processes, self.forks = root, {}, forks
         self.layout = CLUSTER | {"ps": [f"localhost:{2223 + n}" for n in range(servers)]}
 
     def start(self, kind, index=0):
         config = json.dumps({"cluster": self.layout, "task": {"type": kind, "index": index}})
         name, flags = f"{kind}{index or ''}", ["--gin_configs", self.root / "cluster.gin"]
-        with open(self.root / f"{name}.log", "a") as log:
+        log, env = self.root / f"{name}.log", {"TF_CONFIG": config}
+        if self.forks:
+            self.processes[name] = Forked(TASK, flags, log, env=env)
+            return
+        with open(log, "a") as file:
             self.processes[name] = subprocess.Popen(
-                [sys.executable, "-m", "tests.training.cluster_task", *flags],
-                env=os.environ | {"TF_CONFIG": config},
-                stdout=log,
-                stderr=log,
+                [sys.executable, "-m", TASK, *flags], env=os.environ | env, stdout=file, stderr=file
             )
 
     def wait_until_held(self, *kinds):
@@ -92,7 +96,9 @@ def main(scenario, root):
     assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == []
     with socket.socket() as handle:
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH14x", b"lo", UP))
-    cluster = Cluster(root, servers=2 if scenario == "synchronous" else 1)
+    # A synchronous task leaves a thread behind, so it is the one to take through a whole exit.
+    is_synchronous = scenario == "synchronous"
+    cluster = Cluster(root, servers=2 if is_synchronous else 1, forks=not is_synchronous)
     try:
         run(cluster, scenario)
     finally:

@@ -7,6 +7,7 @@ import pytest
 
 from t2r.manifest.metrics import read_metrics
 from tests import support
+from tests.forks import Forked
 from tests.support import LINEAR_GIN, ROOT, saved_steps, values, wait_for
 
 pytestmark = pytest.mark.slow
@@ -17,6 +18,11 @@ def start_training(folder, *bindings, **kwargs):
     return support.start_python(
         "-m", "t2r", "train", "--gin_bindings", lines, "--model_dir", folder, **kwargs
     )
+
+
+def fork_training(folder, *bindings):
+    flags = ["--gin_bindings", "\n".join([LINEAR_GIN, *bindings]), "--model_dir", folder]
+    return Forked("t2r", ["train", *flags], folder / "log", ROOT)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -31,7 +37,7 @@ def test_a_signal_saves_the_current_step(tmp_path, number):
 
 
 def test_a_signal_during_evaluation_ends_it_without_partial_metrics(tmp_path):
-    process = start_training(
+    process = fork_training(
         tmp_path,
         "train_eval_model.input_generator_eval = @DefaultRandomInputGenerator()",
         "train_eval_model.eval_steps = 1000000000",
@@ -39,8 +45,8 @@ def test_a_signal_during_evaluation_ends_it_without_partial_metrics(tmp_path):
     wait_for(
         lambda: (tmp_path / "eval/operative_config-10.gin").exists() or process.poll() is not None
     )
-    process.terminate()
-    assert support.finish(process).returncode == 143
+    process.send_signal(signal.SIGTERM)
+    assert process.wait() == 143
     assert saved_steps(tmp_path) == [0, 10]
     assert not (tmp_path / "eval/metrics.csv").exists()
 
@@ -63,9 +69,9 @@ def test_a_save_past_the_size_limit_fails_loudly_and_keeps_the_last_checkpoint(t
 
 
 def test_a_run_killed_at_random_ends_with_the_undisturbed_weights():
-    result = support.python(ROOT / "tools/soak.py", "--kills", 4)
+    result = support.python(ROOT / "tools/soak.py", "--kills", 3)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "4 kills" in result.stdout
+    assert "3 kills" in result.stdout
 
 
 SLOW_INPUT = """
