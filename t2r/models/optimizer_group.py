@@ -13,6 +13,7 @@ from t2r.config.state import call_with_defaults
 from t2r.errors import ConfigError, ModelError
 from t2r.models.clipping import Gradients, clip_together
 from t2r.models.optimizers import create_adam_optimizer
+from t2r.models.wrapping import WrappingOptimizer
 
 
 @gin.configurable(module="t2r.models")
@@ -75,28 +76,24 @@ class OptimizerGroup:
             return call_with_defaults(create, use_summaries=False)
 
 
-class GroupOptimizer(tf1.train.Optimizer):
+class GroupOptimizer(WrappingOptimizer):
     """A group's optimizer with its clipping and pace.
 
     It sits inside the device's wrapper, so on a TPU it sees the gradients of the whole batch.
     """
 
     def __init__(self, name: str, group: OptimizerGroup, use_summaries: bool) -> None:
-        super().__init__(use_locking=False, name=name)
         self._group = group
         self.own_step: tf.Variable | None = None
         # With the last slash, a scope is entered as it is, and never numbered by order of use.
         self._scope = f"{tf1.get_default_graph().get_name_scope()}/{name}/".lstrip("/")
         with tf1.name_scope(self._scope):
-            self._inner = group._create_optimizer(use_summaries)
+            super().__init__(group._create_optimizer(use_summaries), name)
         if not isinstance(self._inner, tf1.train.Optimizer) or hasattr(self._inner, "_groups"):
             raise ConfigError(
                 f"create_optimizer_fn of the optimizer group '{name}' returned a "
                 f"{type(self._inner).__name__}; expected a single tf.compat.v1.train.Optimizer."
             )
-
-    def compute_gradients(self, *args: Any, **kwargs: Any) -> Gradients:
-        return self._inner.compute_gradients(*args, **kwargs)
 
     def apply_gradients(
         self, grads_and_vars: Any, global_step: None = None, name: None = None
@@ -117,15 +114,6 @@ class GroupOptimizer(tf1.train.Optimizer):
             return self._when_due(lambda: apply_across_replicas(self._inner, strategy, pairs))
 
         return tf.distribute.get_replica_context().merge_call(update, args=(pairs,))
-
-    def get_slot(self, var: tf.Variable, name: str) -> tf.Variable | None:
-        return self._inner.get_slot(var, name)
-
-    def get_slot_names(self) -> list[str]:
-        return self._inner.get_slot_names()
-
-    def variables(self) -> list[tf.Variable]:
-        return self._inner.variables()
 
     def _when_due(self, apply: Callable[[], Any]) -> Any:
         def update() -> tf.Tensor:
