@@ -1,8 +1,9 @@
 """The errors that a user can cause and cure. The command line prints them without a traceback."""
 
 import difflib
-from collections.abc import Collection, Iterable
-from typing import Any
+import numbers
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, TypeVar, cast
 
 __all__ = [
     "CheckpointError",
@@ -16,6 +17,8 @@ __all__ = [
     "StorageError",
     "T2RError",
 ]
+
+T = TypeVar("T")
 
 
 class T2RError(Exception):
@@ -69,13 +72,32 @@ def did_you_mean(name: str, choices: Iterable[str]) -> str:
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
 
 
-def require_instance(value: Any, kind: type, setting: str) -> Any:
-    if not isinstance(value, kind):
+def require_instance(value: object, kind: Callable[..., T], setting: str) -> T:
+    """Returns `value`, if it is an instance of the class `kind`."""
+    if not isinstance(value, cast(type, kind)):
         raise ConfigError(
             f"{setting} is {value!r}; expected an instance of {kind.__name__}. "
             "In gin, write @Name() with the parentheses."
         )
-    return value
+    return cast(T, value)
+
+
+def require_positive(value: object, setting: str) -> float:
+    """Returns `value`, if it is a number above 0."""
+    if not isinstance(value, numbers.Real) or not float(value) > 0:
+        raise ConfigError(f"{setting} is {value!r}; expected a number above 0.")
+    return cast(float, value)
+
+
+def require_count(value: object, setting: str) -> int:
+    """Returns a whole number above 0 as an int. That includes 1e6, which gin reads as a float."""
+    if not isinstance(value, numbers.Real) or value is True or value < 1 or value % 1:
+        raise ConfigError(f"{setting} is {value!r}; expected a whole number above 0.")
+    return int(cast(float, value))
+
+
+def optional_count(value: object, setting: str) -> int | None:
+    return None if value is None else require_count(value, setting)
 
 
 def require_counts(owner: str, optional: Collection[str] = (), **counts: Any) -> None:

@@ -6,7 +6,7 @@ import pytest
 
 from t2r import files
 from t2r.data.episodes.store import EpisodeStore
-from t2r.data.tfrecord import find_files
+from t2r.data.records.tfrecord import find_files
 from t2r.errors import ConfigError, DataError
 
 NFC, NFD = "d\u00e9mos", "de\u0301mos"

@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from t2r import files
 from t2r.errors import CheckpointError
 from t2r.manifest.export import list_versions
+from t2r.manifest.run import CHECKPOINT_BASENAME
 
-BASENAME, STATE_FILE = "model.ckpt", "checkpoint"
+STATE_FILE = "checkpoint"
 _PART = re.compile(r"(.+)\.(index|data-\d{5}-of-\d{5})")
 
 
@@ -68,7 +69,7 @@ def run_checkpoints(model_dir: str) -> list[Checkpoint]:
 
 
 def is_own(checkpoint: Checkpoint) -> bool:
-    return bool(re.fullmatch(rf"{re.escape(BASENAME)}-\d+", checkpoint.name))
+    return bool(re.fullmatch(rf"{re.escape(CHECKPOINT_BASENAME)}-\d+", checkpoint.name))
 
 
 def is_published(checkpoint: Checkpoint) -> bool:

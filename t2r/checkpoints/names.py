@@ -11,6 +11,8 @@ VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"  # Ends each variable's key in an object-b
 
 # The collection of the variables that the optimizer and the train op created.
 TRAINING_STATE = "t2r_training_state"
+# The collection of the variables that describe one run, and that no warm start loads.
+RUN_STATE = "t2r_run_state"
 
 _COUNTER = re.compile(
     r"(.*/)?(global_step|task_step|beta[12]_power(_\d+)?|save_counter)"

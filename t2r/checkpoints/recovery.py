@@ -11,8 +11,7 @@ from t2r.checkpoints.folder import Checkpoint
 from t2r.checkpoints.reader import DamagedCheckpoint, Reader
 from t2r.errors import CheckpointError
 from t2r.log import logger
-
-DAMAGED_DIR = "damaged"
+from t2r.manifest.run import CHECKPOINT_BASENAME, RunDirectory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +53,7 @@ def survey(model_dir: str) -> Survey:
             step = checkpoint.step if reader.step is None else reader.step
             return Survey(model_dir, dataclasses.replace(checkpoint, step=step), damaged)
     if found:
-        reasons = {each.prefix: f"not named {folder.BASENAME}-STEP" for each in found} | damaged
+        reasons = {each.prefix: f"not named {CHECKPOINT_BASENAME}-STEP" for each in found} | damaged
         raise _none_usable(model_dir, reasons)
     return Survey(model_dir, None, {})
 
@@ -70,10 +69,11 @@ def _none_usable(model_dir: str, reasons: dict[str, str]) -> CheckpointError:
 
 def _set_aside(prefix: str) -> str:
     parent, name = os.path.split(prefix)
-    target, attempt = os.path.join(parent, DAMAGED_DIR), 1
+    damaged_dir = RunDirectory(parent).damaged_dir
+    target, attempt = damaged_dir, 1
     while folder.files_of(os.path.join(target, name)):
         attempt += 1
-        target = os.path.join(parent, DAMAGED_DIR, str(attempt))
+        target = os.path.join(damaged_dir, str(attempt))
     files.make_dirs(target)
     for path in folder.files_of(prefix):
         files.rename(path, os.path.join(target, os.path.basename(path)))

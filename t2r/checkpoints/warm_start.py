@@ -120,7 +120,8 @@ def default_init_from_checkpoint_fn(
 
 def _variables() -> tuple[dict[str, Any], dict[str, Any]]:
     """The default graph's variables by name: (weights and statistics, training state)."""
-    everything = by_checkpoint_name(tf1.global_variables())
+    own = {variable.ref() for variable in tf1.get_collection(names.RUN_STATE)}
+    everything = by_checkpoint_name(v for v in tf1.global_variables() if v.ref() not in own)
     recorded = by_checkpoint_name(tf1.get_collection(names.TRAINING_STATE))
 
     def is_state(name: str) -> bool:

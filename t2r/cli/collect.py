@@ -21,7 +21,7 @@ def add_parser(subparsers: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import tqdm
 
-    from t2r.collect.recording import Recorder
+    from t2r.collect.rollout.recording import Recorder
 
     steps = successes = 0
     with (

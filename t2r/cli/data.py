@@ -54,7 +54,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def _import(arguments: argparse.Namespace) -> None:
-    from t2r.data.importers.convert import import_episodes
+    from t2r.data.sources.convert import import_episodes
 
     report = import_episodes(
         arguments.source,

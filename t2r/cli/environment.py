@@ -47,7 +47,7 @@ def environment_and_policy(
     if arguments.image_size and not arguments.camera:
         raise ConfigError("--image_size is the size of a camera's image. Add --camera.")
     from t2r.collect import make_environment
-    from t2r.collect.actors import open_policy
+    from t2r.collect.rollout.actors import open_policy
 
     if ":" in arguments.env:  # MODULE:ID. `python -m t2r` looks there too.
         sys.path.append(os.getcwd())

@@ -35,8 +35,8 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from t2r.collect.scores import score_policy
-    from t2r.collect.video import Video
+    from t2r.collect.rollout.scores import score_policy
+    from t2r.collect.rollout.video import Video
 
     path = arguments.video and files.normalize(arguments.video)
     video = Video(path, arguments.video_episodes) if path else None

@@ -1,12 +1,12 @@
 """Environments, rollouts, and the loops that learn from what a policy collects."""
 
-from t2r.collect.collector import collect_eval_loop
-from t2r.collect.environments import make_environment
-from t2r.collect.episodes import Episode, run_episodes
-from t2r.collect.evaluator import RolloutEvaluator
-from t2r.collect.online import train_online
-from t2r.collect.pacing import CollectorHookBuilder
-from t2r.collect.tally import SumOfInfo
+from t2r.collect.actor_learner.collector import collect_eval_loop
+from t2r.collect.actor_learner.pacing import CollectorHookBuilder
+from t2r.collect.envs.making import make_environment
+from t2r.collect.online.tally import SumOfInfo
+from t2r.collect.online.train import train_online
+from t2r.collect.rollout.episodes import Episode, run_episodes
+from t2r.collect.rollout.evaluator import RolloutEvaluator
 
 __all__ = [
     "CollectorHookBuilder",

@@ -6,7 +6,7 @@ import os
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from tensorflow.python.util import tf_export
 
@@ -89,7 +89,11 @@ def _load() -> Any:
     return v1
 
 
-estimator = _load()
+estimator: Any = _load()
+
+Estimator: TypeAlias = estimator.Estimator
+EstimatorSpec: TypeAlias = estimator.EstimatorSpec
+RunConfig: TypeAlias = estimator.RunConfig
 
 
 def before_training(instance: Any, finish: Callable[[Any], Any]) -> None:

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from t2r.compat import tf
 from t2r.compat.graphs import eagerly
 from t2r.data.episodes.images import decode_frame, inspect_file
-from t2r.data.tfrecord import read_records
+from t2r.data.records.tfrecord import read_records
 from t2r.errors import DataError
 from t2r.specs import ExtendedTensorSpec
 

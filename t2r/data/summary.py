@@ -9,8 +9,9 @@ import numpy as np
 from tqdm import tqdm
 
 from t2r import files
-from t2r.data import inference, tfrecord
+from t2r.data import inference
 from t2r.data.episodes.store import EpisodeStore, find_store
+from t2r.data.records import tfrecord
 from t2r.errors import ConfigError, DataError
 from t2r.numerics import NumpyRunningStatistics
 from t2r.specs import ExtendedTensorSpec

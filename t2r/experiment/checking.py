@@ -10,10 +10,11 @@ from t2r.checkpoints.saver import registered_saver, saved_tensors
 from t2r.compat import EVAL, PREDICT, TRAIN, tf, tf1
 from t2r.data import DefaultRandomInputGenerator
 from t2r.errors import ModelError
+from t2r.export.graph import build_predict_graph
 from t2r.manifest.spec import Specs
 from t2r.models import AbstractT2RModel, MultiTaskModel, TPUT2RModelWrapper
-from t2r.models.task_graphs import build_training
-from t2r.serving.graph import build_predict_graph, task_models
+from t2r.models.multi_task.graphs import build_training
+from t2r.models.parts import parts_of
 
 _BATCH_SIZE = 2
 
@@ -37,13 +38,13 @@ def check_model(model: AbstractT2RModel) -> Findings:
         trained = _saved(registered_saver(_build_training(model).scaffold))
         parameters = sum(variable.shape.num_elements() for variable in tf1.trainable_variables())
         found = Findings(parameters, warm_start.report())
-    for part in task_models(model).values():
-        prefix = getattr(part, "task_prefix", "")
+    for part in parts_of(model):
+        prefix = part.prefix
         with tf.Graph().as_default():
-            spec = _build(part, EVAL)
+            spec = _build(part.model, EVAL)
             _require_trained(EVAL, _saved(spec.scaffold.saver), trained)
         with tf.Graph().as_default():
-            graph = build_predict_graph(part, optional_features=())
+            graph = build_predict_graph(part.model, optional_features=())
             _require_trained(PREDICT, _saved(graph.saver), trained)
         if reason := graph.why_not_portable():
             raise ModelError(reason)

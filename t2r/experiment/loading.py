@@ -1,20 +1,18 @@
 """Loads a config, and makes the model that it names."""
 
 import contextlib
-import os
 import re
 from collections.abc import Iterator, Sequence
 
 import gin
 
 from t2r import files, serving
-from t2r.checkpoints import folder
 from t2r.config.imports import add_module_path
 from t2r.config.parsing import parse_gin
 from t2r.config.state import bound_value
 from t2r.errors import ConfigError, require_instance
 from t2r.experiment.entry import entry_point
-from t2r.manifest.run import read_starts, start_behind
+from t2r.manifest.run import RunDirectory
 from t2r.models import AbstractT2RModel
 
 for _name in ("CheckpointPredictor", "ExportedSavedModelPredictor", "LiteRTPredictor"):
@@ -39,12 +37,11 @@ def load_model(
     `step` picks the config that the checkpoint of that step was trained with; by default the last.
     """
     model_dir = files.normalize(model_dir)
-    starts = read_starts(model_dir)
-    start = (start_behind(model_dir, step) if step is not None else None) or (
-        starts[-1] if starts else None
-    )
-    names = [name for name in files.list_dir(model_dir) if re.fullmatch(r"config-\d+\.gin", name)]
-    if not names:
+    directory = RunDirectory(model_dir)
+    start = None if step is None else directory.start_behind(step)
+    start = start or next(reversed(directory.starts()), None)
+    newest = directory.newest_config_file()
+    if not newest:
         raise ConfigError(
             f"{model_dir} has no config-N.gin, so t2r did not train it, or it is no run directory. "
             "Check the path, or pass --gin_configs."
@@ -54,10 +51,9 @@ def load_model(
             f"The model of {model_dir} was made in Python, so its config cannot rebuild it. Pass "
             "--gin_configs, or call t2r.export.DefaultExportGenerator().export(model, ...)."
         )
-    last = max(names, key=lambda name: folder.step_of(name.removesuffix(".gin")))
     for path in start.module_paths if start else ():
         add_module_path(path)
-    load_config([os.path.join(model_dir, start.config_file if start else last)], gin_bindings)
+    load_config([directory.config_file(start.step) if start else newest], gin_bindings)
     return configured_model()
 
 

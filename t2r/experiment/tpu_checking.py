@@ -19,9 +19,10 @@ from t2r.experiment.checking import random_batch, random_dataset
 from t2r.models import AbstractT2RModel, TPUT2RModelWrapper
 from t2r.specs.spec import example_shape
 from t2r.specs.transform import required
-from t2r.training import tpu_input, train_eval_model
-from t2r.training.step_graph import nodes, step_ops
-from t2r.training.tpu_system import create_tpu_estimator
+from t2r.training import train_eval_model
+from t2r.training.distributed import tpu_input
+from t2r.training.distributed.tpu_system import create_tpu_estimator
+from t2r.training.fast_loop.step_graph import nodes, step_ops
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,7 @@ from t2r.errors import ConfigError
 from t2r.export import versions
 from t2r.export.generator import DefaultExportGenerator, LiteRTExportGenerator
 from t2r.manifest.export import Manifest
-from t2r.serving.graph import Model
+from t2r.models.parts import Model
 
 
 class LatestExporter:

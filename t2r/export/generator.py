@@ -11,9 +11,10 @@ from t2r import files
 from t2r.checkpoints import folder
 from t2r.checkpoints.reader import Reader, fingerprint
 from t2r.export import litert, versions
+from t2r.export.graph import optional_features_behind
 from t2r.export.saved_model import SavedModelWriter
 from t2r.manifest.export import LITERT_FILE, write_manifest
-from t2r.serving.graph import Model, optional_features_behind
+from t2r.models.parts import Model
 
 
 @gin.configurable(module="t2r.export")

@@ -8,10 +8,9 @@ import tempfile
 import numpy as np
 
 from t2r.compat import tf
-from t2r.errors import ExportError
+from t2r.errors import ExportError, missing_extra
 from t2r.export.saved_model import SavedModelWriter
 from t2r.manifest.export import DEFAULT_SIGNATURE
-from t2r.serving.litert import litert_runner
 from t2r.specs import make_random_numpy
 
 _CHECKED_BATCH_SIZES = (1, 16)
@@ -47,14 +46,18 @@ def _convert(folder: str, signatures: list[str], float16: bool) -> bytes:
 
 def check_drift(model: bytes, writer: SavedModelWriter, tolerance: float) -> None:
     """Compares on random inputs, relative to each output's largest magnitude (at least 1)."""
+    try:
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError as error:
+        raise missing_extra("LiteRT", "ai-edge-litert", "litert") from error
     for signature in reversed(_signatures(writer)):  # So that an error names a task if it can.
         specs = writer.graph.task(signature).manifest.feature_spec
         where = "" if signature == DEFAULT_SIGNATURE else f" in task '{signature}'"
         try:
-            keys, run = litert_runner(model, signature)
+            run = Interpreter(model_content=model).get_signature_runner(signature)
             for size in _CHECKED_BATCH_SIZES:
                 arrays = make_random_numpy(specs, size, seed=0).to_dict()
-                actual = run([arrays[key] for key in keys])
+                actual = run(**{key: arrays[key] for key in run.get_input_details()})
                 _compare(writer.run(signature, arrays), actual, tolerance, where)
         except RuntimeError as error:
             raise ExportError(

@@ -11,11 +11,12 @@ from t2r.checkpoints.difference import shorten
 from t2r.checkpoints.reader import is_usable
 from t2r.compat import tf, tf1
 from t2r.errors import NonFiniteError
+from t2r.export.graph import build_serving_graph
 from t2r.export.signatures import Request, TaskSignatures
 from t2r.export.warmup import write_warmup
 from t2r.log import logger
 from t2r.manifest.export import walk
-from t2r.serving.graph import Model, build_serving_graph, task_models
+from t2r.models.parts import Model, parts_of
 
 
 class SavedModelWriter:
@@ -25,8 +26,8 @@ class SavedModelWriter:
         self, model: Model, optional_features: Collection[str], with_records: bool = True
     ) -> None:
         self._tasks = {
-            name: TaskSignatures(name, is_first=number == 0)
-            for number, name in enumerate(task_models(model))
+            part.name: TaskSignatures(part.name, is_first=number == 0)
+            for number, part in enumerate(parts_of(model))
         }
         self._signatures: dict[str, Any] = {}
         self._files: dict[str, bytes] = {}

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from t2r.compat import tf, tf1
-from t2r.data.encoding import encode_example
-from t2r.data.parsing import fields_by_dataset, parse_records
+from t2r.data.records.encoding import encode_example
+from t2r.data.records.parsing import fields_by_dataset, parse_records
 from t2r.errors import SpecError
+from t2r.export.graph import PredictGraph
 from t2r.log import logger
 from t2r.manifest.export import DEFAULT_SIGNATURE
-from t2r.serving.graph import PredictGraph
 from t2r.specs import TensorSpecStruct, make_constant_numpy, make_placeholders
 from t2r.specs.make import op_name
 

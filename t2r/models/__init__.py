@@ -4,14 +4,18 @@ Importing this package makes `tf.estimator`, `tf.compat.v1.layers` and `tf_slim`
 """
 
 from t2r.models.abstract import AbstractT2RModel
-from t2r.models.cloning import BehaviorCloningModel
-from t2r.models.critic import CEMCriticModel
+from t2r.models.devices.tpu import TPUT2RModelWrapper
 from t2r.models.families import ClassificationModel, CriticModel, RegressionModel
-from t2r.models.mlp import MLPRegressionModel
-from t2r.models.multi_optimizer import MultiOptimizer
-from t2r.models.multi_task import MultiTaskModel, Task
-from t2r.models.optimizer_group import OptimizerGroup
-from t2r.models.optimizers import (
+from t2r.models.multi_task.model import MultiTaskModel, Task
+from t2r.models.multi_task.schedulers import (
+    ConstantScheduler,
+    PiecewiseScheduler,
+    RoundRobinScheduler,
+    TaskScheduler,
+)
+from t2r.models.optim.multi_optimizer import MultiOptimizer
+from t2r.models.optim.optimizer_group import OptimizerGroup
+from t2r.models.optim.optimizers import (
     create_adam_optimizer,
     create_constant_learning_rate,
     create_exp_decaying_learning_rate,
@@ -20,14 +24,10 @@ from t2r.models.optimizers import (
     create_piecewise_learning_rate,
     create_warmup_cosine_learning_rate,
 )
-from t2r.models.reward import RewardModel
-from t2r.models.schedulers import (
-    ConstantScheduler,
-    PiecewiseScheduler,
-    RoundRobinScheduler,
-    TaskScheduler,
-)
-from t2r.models.tpu import TPUT2RModelWrapper
+from t2r.models.zoo.cloning.model import BehaviorCloningModel
+from t2r.models.zoo.critic import CEMCriticModel
+from t2r.models.zoo.mlp import MLPRegressionModel
+from t2r.models.zoo.reward import RewardModel
 
 __all__ = [
     "AbstractT2RModel",

@@ -11,8 +11,9 @@ from t2r.checkpoints import default_init_from_checkpoint_fn
 from t2r.compat import PREDICT, TRAIN, tf, tf1
 from t2r.config.state import bound_value, bound_values, call_with_defaults
 from t2r.errors import ConfigError
-from t2r.models import modes, registered, train_op
-from t2r.models.optimizers import create_adam_optimizer
+from t2r.models import modes, registered
+from t2r.models.optim import train_op
+from t2r.models.optim.optimizers import create_adam_optimizer
 from t2r.preprocessors import AbstractPreprocessor, NoOpPreprocessor
 
 Params = dict[str, Any] | None

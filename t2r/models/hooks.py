@@ -1,7 +1,6 @@
 """The hooks that `model_fn` attaches to its specs."""
 
 import dataclasses
-import os
 from typing import Any, TypeAlias
 
 from t2r import files
@@ -9,13 +8,10 @@ from t2r.checkpoints import warm_start
 from t2r.compat import EVAL, TRAIN, tf1
 from t2r.config import GinConfigSaverHook
 from t2r.log import logger
+from t2r.manifest.run import RunDirectory
 from t2r.manifest.versioned import write_versioned
 
 Hook: TypeAlias = tf1.train.SessionRunHook
-
-
-def eval_dir(model_dir: str, name: str | None) -> str:
-    return os.path.join(model_dir, f"eval_{name}" if name else "eval")
 
 
 def output_dir(mode: str, config: Any, params: dict[str, Any]) -> str | None:
@@ -24,7 +20,9 @@ def output_dir(mode: str, config: Any, params: dict[str, Any]) -> str | None:
         return None
     if not config.is_chief and not (mode == EVAL and config.task_type == "evaluator"):
         return None
-    return eval_dir(config.model_dir, params.get("eval_name")) if mode == EVAL else config.model_dir
+    if mode == EVAL:
+        return RunDirectory(config.model_dir).eval_dir(params.get("eval_name"))
+    return config.model_dir
 
 
 def recording_hooks(model: Any, mode: str, folder: str | None) -> list[Hook]:
@@ -61,7 +59,7 @@ class _WarmStartReportHook(Hook):
     """Tells what the warm start loaded, once it has."""
 
     def __init__(self, model_dir: str) -> None:
-        self._path = os.path.join(model_dir, "warm_start")
+        self._directory = RunDirectory(model_dir)
 
     def begin(self) -> None:
         self._report = warm_start.report()
@@ -69,5 +67,7 @@ class _WarmStartReportHook(Hook):
     def after_create_session(self, session: Any, coord: Any) -> None:
         if self._report:
             logger.info("%s", self._report.text(whole=False))
-            files.write_atomically(f"{self._path}.txt", self._report.text(whole=True) + "\n")
-            write_versioned(f"{self._path}.json", 1, dataclasses.asdict(self._report))
+            files.write_atomically(
+                self._directory.warm_start_text, self._report.text(whole=True) + "\n"
+            )
+            write_versioned(self._directory.warm_start_json, 1, dataclasses.asdict(self._report))

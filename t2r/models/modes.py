@@ -7,11 +7,11 @@ from t2r.compat import EVAL, PREDICT, TRAIN, tf
 from t2r.compat.estimator import estimator
 from t2r.errors import ModelError
 from t2r.models import collecting, hooks, returns, scaffolds
-from t2r.models.device import DEVICE_PARAM, Host
-from t2r.models.mirrored import Mirrored
-from t2r.models.multi_optimizer import MultiOptimizer, bind_losses
-from t2r.models.synchronous import SynchronousOptimizer
-from t2r.models.train_op import MovingAverages, recording_training_state
+from t2r.models.devices.host import DEVICE_PARAM, Host
+from t2r.models.devices.mirrored import Mirrored
+from t2r.models.optim.multi_optimizer import MultiOptimizer, bind_losses
+from t2r.models.optim.synchronous import SynchronousOptimizer
+from t2r.models.optim.train_op import MovingAverages, recording_training_state
 from t2r.specs import TensorSpecStruct
 from t2r.specs.validate import pack
 

@@ -1,6 +1,5 @@
 """How a graph's variables get their values: the warm start, and the Saver."""
 
-import os
 from typing import TYPE_CHECKING, Any
 
 from t2r import files
@@ -10,8 +9,9 @@ from t2r.checkpoints.saver import CheckedSaver, gin_configurable_saver, register
 from t2r.compat import tf1
 from t2r.config.state import bound_value, call_with_defaults
 from t2r.log import logger
+from t2r.manifest.run import RunDirectory
 from t2r.models import returns
-from t2r.models.train_op import MovingAverages
+from t2r.models.optim.train_op import MovingAverages
 
 if TYPE_CHECKING:
     from t2r.models.abstract import AbstractT2RModel
@@ -59,7 +59,7 @@ def _warm_start(model: "AbstractT2RModel", config: Any) -> None:
         model.maybe_init_from_checkpoint()
         return
     source = bound_value(default_init_from_checkpoint_fn, "checkpoint")
-    if source and not files.exists(os.path.join(model_dir, "warm_start.json")):
+    if source and not files.exists(RunDirectory(model_dir).warm_start_json):
         logger.warning(
             "%s has checkpoints already, so the warm start from %s does not apply. "
             "Use a new --model_dir for it.",

@@ -11,7 +11,7 @@ from t2r.checkpoints.folder import list_checkpoints
 from t2r.checkpoints.warm_start import Report, Source
 from t2r.errors import ConfigError
 from t2r.manifest.metrics import METRICS_FILE
-from t2r.manifest.run import Start, read_starts
+from t2r.manifest.run import RunDirectory, Start
 from t2r.manifest.versioned import read_versioned
 from t2r.report import events, saved, series, settings
 from t2r.report.notes import noting
@@ -52,8 +52,7 @@ class Run:
 
 
 def eval_names(model_dir: str) -> list[str]:
-    names = [name for name in files.list_dir(model_dir) if name.partition("_")[0] == "eval"]
-    return [name for name in names if files.is_dir(os.path.join(model_dir, name))]
+    return [os.path.basename(path) for path in RunDirectory(model_dir).eval_dirs().values()]
 
 
 def read_runs(model_dirs: Sequence[str]) -> list[Run]:
@@ -69,8 +68,10 @@ def read_runs(model_dirs: Sequence[str]) -> list[Run]:
 
 def _is_run(folder: str) -> bool:
     names = files.list_dir(folder)
-    return any(n in ("run.json", METRICS_FILE) or ".tfevents." in n for n in names) or bool(
-        eval_names(folder) or list_checkpoints(folder)
+    return any(name == METRICS_FILE or ".tfevents." in name for name in names) or bool(
+        files.exists(RunDirectory(folder).starts_file)
+        or eval_names(folder)
+        or list_checkpoints(folder)
     )
 
 
@@ -97,10 +98,10 @@ def _short_name(path: str, paths: Sequence[str]) -> str:
 
 
 def _read_run(name: str, model_dir: str) -> Run:
-    run = Run(name, model_dir)
+    run, directory = Run(name, model_dir), RunDirectory(model_dir)
     starts: list[Start] = []
-    with noting(run.notes, os.path.join(model_dir, "run.json")):
-        starts = read_starts(model_dir)
+    with noting(run.notes, directory.starts_file):
+        starts = directory.starts()
     starts = _read_series(run, starts)
     configs: list[Config | None] = [None] * len(starts)
     with noting(run.notes, model_dir):
@@ -114,7 +115,7 @@ def _read_run(name: str, model_dir: str) -> Run:
         run.starts.append(ShownStart(start.step, start.time, undid_up_to, changes))
     if starts and not starts[-1].model_is_from_gin:
         run.notes.append(f"The model of {name} was made in Python, so its settings are not shown.")
-    with noting(run.notes, path := os.path.join(model_dir, "warm_start.json")):
+    with noting(run.notes, path := directory.warm_start_json):
         if files.exists(path):
             content = read_versioned(path, 1, ConfigError)
             run.warm_start = Report([Source(**s) for s in content["sources"]], content["fresh"])

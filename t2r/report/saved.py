@@ -8,9 +8,9 @@ from t2r import files
 from t2r.checkpoints.folder import files_of, is_published, list_checkpoints
 from t2r.checkpoints.reader import fingerprint
 from t2r.manifest import export
+from t2r.manifest.run import BEST, RunDirectory
 from t2r.report.notes import noting
 
-_POLICY_DIR = "policy"  # An online run's. Importing `t2r.collect` for it would take seconds.
 _MOST_ROWS = 30  # Of one folder, besides the best.
 
 
@@ -28,24 +28,23 @@ class Saved:
 def read_exports(model_dir: str, notes: list[str]) -> list[Saved]:
     """Newest first in each folder. The best is the newest of `export/best`."""
     found = []
-    for kind in files.list_dir(os.path.join(model_dir, "export")):
-        folder = os.path.join(model_dir, "export", kind)
+    for kind, folder in RunDirectory(model_dir).export_dirs().items():
         versions = export.list_versions(folder)[::-1]
         _note_excess(notes, folder, len(versions), "versions")
         for version in versions[:_MOST_ROWS]:
             problems: list[str] = []
             with noting(problems, version):
-                found.append(_export(version, kind, kind == "best" and version == versions[0]))
+                found.append(_export(version, model_dir, kind == BEST and version == versions[0]))
             notes += problems if files.exists(version) else []  # Or it was pruned just now.
     return found
 
 
-def _export(version: str, kind: str, is_best: bool) -> Saved:
+def _export(version: str, model_dir: str, is_best: bool) -> Saved:
     paths = [os.path.join(version, name) for name in export.walk(version)]
     is_plain = export.is_version(version) and not any("assets.extra/t2r_" in p for p in paths)
     manifest = export.Manifest({}, {}, None) if is_plain else export.read_manifest(version)
     return Saved(
-        f"export/{kind}/{os.path.basename(version)}",
+        version.removeprefix(model_dir).lstrip("/"),
         manifest.global_step,
         files.modified(version),
         sum(map(files.size, paths)),
@@ -58,7 +57,7 @@ def _export(version: str, kind: str, is_best: bool) -> Saved:
 def read_checkpoints(model_dir: str, best: Saved | None, notes: list[str]) -> list[Saved]:
     """Newest first. The best has the weights of the best export, and not only its step."""
     found = []
-    for folder in (model_dir, os.path.join(model_dir, _POLICY_DIR)):
+    for folder in (model_dir, RunDirectory(model_dir).policies.model_dir):
         checkpoints = [each for each in reversed(list_checkpoints(folder)) if is_published(each)]
         _note_excess(notes, folder, len(checkpoints), "checkpoints")
         for position, each in enumerate(checkpoints):

@@ -3,12 +3,11 @@
 import dataclasses
 import itertools
 import os
-import re
 from collections.abc import Sequence
 
 from t2r import files
 from t2r.config.state import settings_of
-from t2r.manifest.run import Start
+from t2r.manifest.run import OPERATIVE_CONFIG, RunDirectory, Start
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,13 +26,13 @@ def configs_of_starts(
     model_dir: str, starts: Sequence[Start], notes: list[str]
 ) -> list[Config | None]:
     configs: list[Config | None] = [None] * len(starts)
-    for name in dict.fromkeys(start.config_file for start in starts):
-        path = os.path.join(model_dir, name)
+    for step in dict.fromkeys(start.step for start in starts):
+        path = RunDirectory(model_dir).config_file(step)
         if not files.exists(path):
             continue
         replaced = itertools.takewhile(files.exists, (f"{path}.{n}" for n in itertools.count(1)))
         versions = [_read(each) for each in [*replaced, path]]
-        numbers = [n for n, start in enumerate(starts) if start.config_file == name]
+        numbers = [n for n, start in enumerate(starts) if start.step == step]
         for position, number in enumerate(numbers):
             configs[number] = versions[min(position, len(versions) - 1)]
         configs[numbers[-1]] = versions[-1]
@@ -48,9 +47,8 @@ def configs_of_starts(
 
 def newest_operative_config(model_dir: str) -> Config | None:
     """All that a run has if it was not started by t2r."""
-    matches = [re.fullmatch(r"operative_config-(\d+)\.gin", n) for n in files.list_dir(model_dir)]
-    newest = max(filter(None, matches), key=lambda match: int(match[1]), default=None)
-    return _read(os.path.join(model_dir, newest[0])) if newest else None
+    path = RunDirectory(model_dir).newest_config_file(OPERATIVE_CONFIG)
+    return _read(path) if path else None
 
 
 def differences(configs: Sequence[Config]) -> dict[str, list[str | None]]:

@@ -11,8 +11,9 @@ from t2r.checkpoints.reader import Reader
 from t2r.checkpoints.recovery import newest_intact
 from t2r.compat import PREDICT, tf, tf1
 from t2r.errors import CheckpointError
+from t2r.export.graph import build_predict_graph, optional_features_behind
 from t2r.manifest.export import DEFAULT_SIGNATURE
-from t2r.serving.graph import Model, build_predict_graph, optional_features_behind, task_models
+from t2r.models.parts import Model, parts_of
 from t2r.serving.inputs import InputChecker
 from t2r.serving.predictor import AbstractPredictor, Version
 from t2r.serving.saved_model import session_runner
@@ -40,7 +41,8 @@ class CheckpointPredictor(AbstractPredictor):
         signature: str | None = None,
     ) -> None:
         super().__init__(checkpoint_dir or ".", timeout)
-        tasks, name = task_models(t2r_model), type(t2r_model).__name__
+        tasks = {part.name: part.model for part in parts_of(t2r_model)}
+        name = type(t2r_model).__name__
         if signature is None:
             warn_of_unchosen_task(tasks, name)
             signature = DEFAULT_SIGNATURE

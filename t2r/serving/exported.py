@@ -20,6 +20,7 @@ from t2r.manifest.export import (
     read_manifest,
     verify_files,
 )
+from t2r.manifest.run import LATEST, RunDirectory
 from t2r.serving.inputs import InputChecker
 from t2r.serving.predictor import AbstractPredictor, Outputs, Version
 from t2r.serving.signatures import UnknownSignatureError, warn_of_unchosen_task
@@ -67,8 +68,8 @@ class ExportPredictor(AbstractPredictor):
         return None
 
     def _no_versions(self) -> str:
-        for inner in ("latest", "export/latest"):
-            if list_versions(path := os.path.join(self._source, inner)):
+        for path in (os.path.join(self._source, LATEST), RunDirectory(self._source).export_dir()):
+            if list_versions(path):
                 return f"It holds no numbered export. Did you mean {path}?"
         return "It holds no export. Check the path, or make one with: t2r export MODEL_DIR"
 
@@ -132,7 +133,7 @@ def open_export(path: str, signature: str | None = None) -> ExportPredictor:
     """A restored predictor for a version, a folder of them or a run, whatever the format."""
     from t2r import serving
 
-    if not is_version(path) and files.is_dir(latest := os.path.join(path, "export", "latest")):
+    if not is_version(path) and files.is_dir(latest := RunDirectory(path).export_dir()):
         path = latest
     newest = path if is_version(path) else next(reversed(list_versions(path)), path)
     is_litert = files.exists(os.path.join(newest, LITERT_FILE))

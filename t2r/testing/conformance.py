@@ -13,9 +13,10 @@ from t2r.checkpoints.reader import Reader
 from t2r.compat import tf
 from t2r.data import DefaultRandomInputGenerator
 from t2r.export import LatestExporter
+from t2r.export.graph import build_predict_graph
 from t2r.models import AbstractT2RModel, MultiTaskModel
+from t2r.models.parts import parts_of
 from t2r.serving import CheckpointPredictor, ExportedSavedModelPredictor
-from t2r.serving.graph import build_predict_graph, task_models
 from t2r.specs import make_random_numpy
 from t2r.specs.transform import required
 from t2r.training import train_eval_model
@@ -43,10 +44,10 @@ def assert_model_conforms(
             any(not name.endswith("_step") for name in changed), "Training changed no variable."
         )
         _expect(np.isfinite(second.metrics["loss"]), "The evaluation loss is not finite.")
-        for task, model in task_models(t2r_model).items():
-            _check_predictions(model, folder, second.exports["latest"], task or None)
+        for part in parts_of(t2r_model):
+            _check_predictions(part.model, folder, second.exports["latest"], part.name or None)
             with tf.Graph().as_default():
-                reason = build_predict_graph(model, optional_features=()).why_not_portable()
+                reason = build_predict_graph(part.model, optional_features=()).why_not_portable()
             _expect(reason is None, str(reason))
 
 

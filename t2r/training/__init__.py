@@ -1,8 +1,8 @@
 """Runs a model on the Estimator: training, evaluation and exports in one run directory."""
 
-from t2r.training.evaluation import Evaluator
-from t2r.training.hook_builders import AsyncExportHookBuilder, HookBuilder
-from t2r.training.speed import TrainingSpeed
+from t2r.training.evaluation.base import Evaluator
+from t2r.training.fast_loop.speed import TrainingSpeed
+from t2r.training.hooks.builders import AsyncExportHookBuilder, HookBuilder
 from t2r.training.train_eval import train_eval_model
 
 __all__ = [

@@ -10,8 +10,8 @@ from t2r.config.state import bound_value, call_with_defaults
 from t2r.data import AbstractInputGenerator
 from t2r.errors import ConfigError, require_instance
 from t2r.models import AbstractT2RModel, MultiTaskModel, registered
-from t2r.training import cluster, mirrored, tpu_system
-from t2r.training.hook_builders import HookBuilder
+from t2r.training.distributed import cluster, mirrored, tpu_system
+from t2r.training.hooks.builders import HookBuilder
 
 
 def as_list(given: Any) -> list[Any]:

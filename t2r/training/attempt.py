@@ -1,7 +1,6 @@
 """One call of `Estimator.train`, with t2r's hooks and checks around it."""
 
 import dataclasses
-import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -19,18 +18,18 @@ from t2r.config.state import changed_settings
 from t2r.data import AbstractInputGenerator
 from t2r.errors import DataError
 from t2r.log import logger
-from t2r.manifest.run import read_starts
+from t2r.manifest.run import RunDirectory
 from t2r.models import MultiTaskModel
-from t2r.training import cluster
-from t2r.training.program import Program
-from t2r.training.progress import ProgressHook
-from t2r.training.recording import StartRecordHook, SummaryHook
+from t2r.training.distributed import cluster
+from t2r.training.fast_loop.speed import TrainingSpeed
+from t2r.training.hooks.progress import ProgressHook
+from t2r.training.hooks.recording import StartRecordHook, SummaryHook
+from t2r.training.hooks.saving import CheckpointHook, Saving
+from t2r.training.hooks.steps import Steps, non_finite
+from t2r.training.programs.single import Program
+from t2r.training.programs.tasks import TaskProgram
+from t2r.training.programs.tpu import TPUProgram
 from t2r.training.run import Run, explaining_input_errors
-from t2r.training.saving import CheckpointHook, Saving
-from t2r.training.speed import TrainingSpeed
-from t2r.training.steps import Steps, non_finite
-from t2r.training.task_program import TaskProgram
-from t2r.training.tpu_program import TPUProgram
 
 _NON_FINITE_OP = re.compile(r"(?:Nan|Infinity) in summary histogram.*|.*Tensor had .*(?:NaN|Inf).*")
 
@@ -144,7 +143,10 @@ def _is_listener(hook: Any) -> bool:
 
 
 def _changes_since_last_start(model_dir: str) -> str:
-    paths = [os.path.join(model_dir, start.config_file) for start in read_starts(model_dir)[-1:]]
+    paths = [
+        RunDirectory(model_dir).config_file(start.step)
+        for start in RunDirectory(model_dir).starts()[-1:]
+    ]
     if not paths or not files.exists(paths[0]):
         return ""
     changes = changed_settings(files.read_bytes(paths[0]).decode(), gin.config_str())

@@ -10,10 +10,11 @@ from t2r.data import AbstractInputGenerator
 from t2r.errors import ConfigError, require_instance
 from t2r.log import logger
 from t2r.models import MultiTaskModel
-from t2r.models.task_graphs import TaskModel
-from t2r.training import arguments, tpu_system
-from t2r.training.data_evaluation import DataEvaluation, TPUEvaluation
-from t2r.training.evaluation import CustomEvaluation, Evaluation, Evaluator
+from t2r.models.multi_task.graphs import TaskModel
+from t2r.training import arguments
+from t2r.training.distributed import tpu_system
+from t2r.training.evaluation.base import CustomEvaluation, Evaluation, Evaluator
+from t2r.training.evaluation.on_data import DataEvaluation, TPUEvaluation
 from t2r.training.run import Run
 
 

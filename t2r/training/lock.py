@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from t2r import files
 from t2r.errors import StorageError
 from t2r.log import logger
+from t2r.manifest.run import RunDirectory
 
-LOCK_FILE = ".t2r-lock"
 RENEW_SECONDS, EXPIRE_SECONDS = 3.0, 20.0
 
 _descriptors: set[int] = set()
@@ -37,7 +37,7 @@ def trainer_lock(model_dir: str) -> Iterator[None]:
     if files.is_remote(model_dir):
         yield
         return
-    path = os.path.join(model_dir, LOCK_FILE)
+    path = RunDirectory(model_dir).lock_file
     with files.writing_to(model_dir):
         files.make_dirs(model_dir)
         descriptor = _acquire(path)

@@ -12,8 +12,8 @@ from t2r.compat.estimator import estimator
 from t2r.compat.tpu import without_master
 from t2r.data import AbstractInputGenerator
 from t2r.models import AbstractT2RModel
+from t2r.training.distributed.tpu_system import create_tpu_estimator
 from t2r.training.signals import Interrupts
-from t2r.training.tpu_system import create_tpu_estimator
 
 
 @dataclasses.dataclass(frozen=True)

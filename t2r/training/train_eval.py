@@ -17,19 +17,20 @@ from t2r.errors import require_instance
 from t2r.export import DefaultExportGenerator, create_default_exporters
 from t2r.log import logger
 from t2r.models import AbstractT2RModel
-from t2r.models.tpu import for_its_device
-from t2r.training import arguments, cluster
+from t2r.models.devices.tpu import for_its_device
+from t2r.training import arguments
 from t2r.training.attempt import Training
-from t2r.training.evaluation import Evaluator
-from t2r.training.hook_builders import HookBuilder
+from t2r.training.distributed import cluster
+from t2r.training.evaluation.base import Evaluator
+from t2r.training.evaluation.publishing import Publisher
+from t2r.training.fast_loop.speed import TrainingSpeed, tune_allocator
+from t2r.training.hooks.builders import HookBuilder
+from t2r.training.hooks.saving import Saving
 from t2r.training.job import Inputs, plan_job
 from t2r.training.lock import trainer_lock
 from t2r.training.outcome import Outcome, newest_exports
-from t2r.training.publishing import Publisher
 from t2r.training.run import Run
-from t2r.training.saving import Saving
 from t2r.training.signals import Interrupts
-from t2r.training.speed import TrainingSpeed, tune_allocator
 from t2r.training.trainer import train, work
 
 

@@ -5,10 +5,10 @@ import dataclasses
 from t2r.checkpoints.folder import run_checkpoints
 from t2r.checkpoints.recovery import Survey, survey
 from t2r.log import logger
-from t2r.training import cluster
 from t2r.training.attempt import Attempt, Training
-from t2r.training.loop import CompileFailed
-from t2r.training.steps import StartMoved
+from t2r.training.distributed import cluster
+from t2r.training.fast_loop.loop import CompileFailed
+from t2r.training.hooks.steps import StartMoved
 
 
 def train(training: Training) -> None:

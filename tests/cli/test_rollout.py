@@ -9,7 +9,7 @@ from t2r.cli import main
 from t2r.data import read_episodes
 from t2r.experiment import load_config
 from t2r.training import train_eval_model
-from tests.collect.envs import record
+from tests.collect.envs.counter import record
 
 REACH = "t2r/Reach-v0"
 

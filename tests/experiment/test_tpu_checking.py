@@ -15,7 +15,7 @@ from tests import support
 def test_the_command_builds_for_eight_cores_and_never_looks_the_tpu_up(monkeypatch, capsys):
     monkeypatch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", pytest.fail)
     bindings = """
-import tests.training.tpu_support
+import tests.training.programs.tpu_support
 train_eval_model.t2r_model = @tests.Rich()
 tf.estimator.tpu.RunConfig.cluster = @find_tpu()
 find_tpu.name = 'mine'

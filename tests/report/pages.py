@@ -8,7 +8,7 @@ import numpy as np
 from bs4 import BeautifulSoup
 
 from t2r.files import write_keeping_old
-from t2r.manifest.run import Start, add_start
+from t2r.manifest.run import RunDirectory, Start
 from t2r.report import write_report
 
 
@@ -16,7 +16,7 @@ def make_run(folder, starts=(), **tables):
     """`starts` are (step, time, config); `tables` hold the CSV of `train` or of an evaluation."""
     folder.mkdir(parents=True, exist_ok=True)
     for step, time, config in starts:
-        add_start(str(folder), Start(step, time, [], []))
+        RunDirectory(str(folder)).add_start(Start(step, time, [], []))
         write_keeping_old(str(folder / f"config-{step}.gin"), config)
     for source, text in tables.items():
         parent = folder if source == "train" else folder / source

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 
 from t2r import files
 from t2r.checkpoints import default_init_from_checkpoint_fn
-from t2r.collect.policy_checkpoints import POLICY_DIR
 from t2r.compat import tf1
 from t2r.compat.estimator import estimator
 from t2r.report import saved, write_report
@@ -49,9 +48,9 @@ def test_other_weights_at_the_best_step_are_not_the_best(run):
 
 def test_a_long_list_of_policy_checkpoints_keeps_the_newest_and_the_best(run, monkeypatch):
     monkeypatch.setattr(saved, "_MOST_ROWS", 2)
-    (run / POLICY_DIR).mkdir()
+    (run / "policy").mkdir()
     for step in range(3, 9):
-        shutil.copy(run / "model.ckpt-4.index", run / POLICY_DIR / f"model.ckpt-{step}.index")
+        shutil.copy(run / "model.ckpt-4.index", run / "policy" / f"model.ckpt-{step}.index")
     (run / "metrics.csv").unlink()
     page = report(run)
     assert [row[0] for row in rows(page, ".checkpoints")][2:] == [

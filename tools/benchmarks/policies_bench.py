@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from t2r.collect import make_environment
-from t2r.collect.actors import open_policy
-from t2r.collect.recording import Recorder
-from t2r.collect.scores import score_policy
+from t2r.collect.rollout.actors import open_policy
+from t2r.collect.rollout.recording import Recorder
+from t2r.collect.rollout.scores import score_policy
 from t2r.experiment import load_config
 from t2r.experiment.entry import entry_point
 

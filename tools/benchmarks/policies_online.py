@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from t2r.collect import make_environment, run_episodes
-from t2r.collect.actors import open_policy
-from t2r.collect.episodes import start_seed
-from t2r.collect.scores import score_policy
+from t2r.collect.rollout.actors import open_policy
+from t2r.collect.rollout.episodes import start_seed
+from t2r.collect.rollout.scores import score_policy
 from t2r.experiment import load_model
 from t2r.export import DefaultExportGenerator
 from t2r.manifest.metrics import read_metrics

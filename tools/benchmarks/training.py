@@ -17,7 +17,7 @@ from t2r.compat import tf, tf1
 from t2r.data import DefaultRecordInputGenerator
 from t2r.manifest.metrics import read_metrics
 from t2r.training import TrainingSpeed, train_eval_model
-from t2r.training.speed import tune_allocator, with_threading
+from t2r.training.fast_loop.speed import tune_allocator, with_threading
 
 from . import workloads
 from .workloads import ACTIONS, BATCH, Policy, alone, compare

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from t2r import files
 from t2r.data.episodes.record import EpisodeRecord
 from t2r.data.episodes.store import EpisodeStore, Shard
-from t2r.data.tfrecord import index_file
+from t2r.data.records.tfrecord import index_file
 from t2r.errors import ConfigError, DataError, did_you_mean
 
 _ROW = np.dtype(

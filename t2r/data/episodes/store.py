@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from t2r import files
 from t2r.data.episodes.record import Episode, EpisodeRecord
 from t2r.data.episodes.schema import Json, Schema
-from t2r.data.tfrecord import read_records
+from t2r.data.records.tfrecord import read_records
 from t2r.errors import DataError, did_you_mean
 
 FEATURES_FILE, INFO_FILE, MARKER_FILE = "features.json", "dataset_info.json", "t2r_store.json"

@@ -1,0 +1,1 @@
+"""Online learning in several processes: collectors record episodes, and a trainer reads them."""

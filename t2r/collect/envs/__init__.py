@@ -1,0 +1,1 @@
+"""Gymnasium environments: making them by name, and translating their spaces."""

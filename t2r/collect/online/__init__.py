@@ -1,0 +1,1 @@
+"""Online learning in one process, where one session both acts and trains."""

@@ -1,0 +1,1 @@
+"""Running a policy in an environment, to score, film or record it."""

@@ -1,0 +1,100 @@
+"""What chooses the actions in an environment: a predictor, the expert, or chance."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gin
+import numpy as np
+
+from t2r import files, policies
+from t2r.collect.envs import spaces
+from t2r.errors import ConfigError, ExportError, SpecError
+from t2r.policies import Policy
+from t2r.policies.base import Arrays, Predictor
+from t2r.policies.cem import action_inputs
+from t2r.serving.exported import open_export
+
+Exploration = Callable[[Policy], Policy]
+
+# `t2r.policies` runs where there is no gin, so its classes are registered here.
+_REGISTERED = {
+    name: gin.external_configurable(getattr(policies, name), module="t2r.policies")
+    for name in policies.__all__
+    if name != "Policy"
+}
+
+
+class _Baseline(Policy):
+    """Takes the actions that a function of one environment gives."""
+
+    def __init__(self, env: Any, choose: Callable[[], Any]) -> None:
+        super().__init__(spaces.action_bounds(env.action_space))
+        self._space, self._choose = env.action_space, choose
+
+    def reset(self, seed: int | None = None) -> None:
+        if seed is not None:
+            self._space.seed(seed)
+
+    def act_batch(self, observations: Arrays) -> Arrays:
+        actions = spaces.flat_action(self._space, self._choose())
+        return {key: action[None] for key, action in actions.items()}
+
+
+@contextlib.contextmanager
+def open_policy(
+    name: str, env: Any, signature: str | None = None, horizon: int | None = None
+) -> Iterator[Policy]:
+    """`name` is 'expert', 'random' or the path of an export."""
+    if name not in ("expert", "random"):
+        with open_export(files.normalize(name), signature) as predictor:
+            yield fit_policy(predictor, env, str(predictor.model_path), horizon)
+        return
+    if signature or horizon:
+        raise ConfigError(f"--signature and --horizon are for an export, not for '{name}'.")
+    if name == "expert" and not hasattr(env.unwrapped, "expert_action"):
+        raise ConfigError(
+            "This environment has no expert; Meta-World's tasks and t2r's own do. Give an export "
+            "or 'random', or add a method expert_action() to it."
+        )
+    yield _Baseline(
+        env, env.action_space.sample if name == "random" else env.unwrapped.expert_action
+    )
+
+
+def fit_policy(predictor: Predictor, env: Any, source: str, horizon: int | None = None) -> Policy:
+    """The policy that suits a predictor, after a trial on one of the environment's observations.
+
+    A predictor that takes the action is a critic, and is searched.
+    """
+    bounds = spaces.action_bounds(env.action_space)
+    observation = spaces.flat_observation(env.observation_space, env.reset(seed=0)[0])
+    is_critic = bool(action_inputs(predictor, bounds))
+    if is_critic and horizon:
+        raise ConfigError(f"{source} is a critic, which has no chunks for a horizon to cut.")
+    try:
+        kind = _REGISTERED["CEMPolicy" if is_critic else "DirectPolicy"]
+        policy = kind(predictor, bounds, **({"horizon": horizon} if horizon else {}))
+        policy.act(observation)
+    except SpecError as error:
+        raise ExportError(
+            f"{source} does not fit the environment, which gives {_listed(observation)} and takes "
+            f"{_listed(bounds)}.\n{error.message}\nUse the environment, and the cameras and image "
+            "size, that its training data came from."
+        ) from error
+    return policy
+
+
+def exploring(policy: Policy, exploration: Exploration | None, setting: str) -> Policy:
+    if exploration is None:
+        return policy
+    if not callable(exploration):
+        raise ConfigError(
+            f"{setting} is {exploration!r}; expected a class such as @GaussianExploration, "
+            "without parentheses."
+        )
+    return exploration(policy)
+
+
+def _listed(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {np.shape(value)}" for key, value in values.items())

@@ -1,0 +1,127 @@
+"""Runs a policy in environments."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from t2r.collect.envs import spaces
+from t2r.numerics.seeds import derive_seed
+from t2r.policies import Policy
+from t2r.policies.base import Arrays
+
+# For an environment with no time limit of its own, where a poor policy would never finish.
+MAX_STEPS = 10_000
+
+_SUCCESS_KEYS = ("success", "is_success")
+
+
+@dataclasses.dataclass(frozen=True)
+class Episode:
+    """What happened in one episode.
+
+    Attributes:
+        steps: Arrays by key, as a store has them: the last step holds the final observation.
+        infos: What the environment said after each action.
+        latencies: The seconds that the policy took for each action.
+    """
+
+    steps: Arrays
+    infos: list[dict[str, Any]]
+    latencies: list[float]
+
+    @property
+    def length(self) -> int:
+        return len(self.infos)
+
+    @property
+    def total_reward(self) -> float:
+        return float(self.steps["reward"].sum(dtype=np.float64))
+
+    @property
+    def success(self) -> bool | None:
+        """Whether any step succeeded; None where the environment does not say."""
+        flags = [info[key] for info in self.infos for key in _SUCCESS_KEYS if key in info]
+        return any(flags) if flags else None
+
+
+def start_seed(purpose: str, seed: int, number: int) -> int:
+    """Collecting and evaluating draw from separate streams, so they never share a start."""
+    return derive_seed(purpose, seed, number)
+
+
+def run_episodes(
+    envs: Sequence[Any],
+    policy: Policy,
+    seeds: Sequence[int],
+    max_steps: int = MAX_STEPS,
+    watch: Callable[[], None] | None = None,
+) -> list[Episode]:
+    """One episode in each environment, side by side, so that the policy acts on batches.
+
+    `watch` is called at the start and after each step.
+    """
+    runs = [_Running(env, seed) for env, seed in zip(envs, seeds, strict=True)]
+    policy.reset(derive_seed("policy", *seeds))
+    if watch:
+        watch()
+    for _ in range(max_steps):
+        # A finished episode keeps its row, so that the policy's histories stay in their places.
+        observations = _stack([run.observation for run in runs])
+        started = time.perf_counter()
+        actions = policy.act_batch(observations)
+        latency = time.perf_counter() - started
+        actions = {key: bounds.clip(actions[key]) for key, bounds in policy.bounds.items()}
+        for row, run in enumerate(runs):
+            if not run.is_over:
+                run.step({key: action[row] for key, action in actions.items()}, latency)
+        if watch:
+            watch()
+        if all(run.is_over for run in runs):
+            break
+    return [run.finish() for run in runs]
+
+
+def blank_steps(env: Any) -> Arrays:
+    """One step with the keys, shapes and dtypes of this environment's episodes."""
+    observation = spaces.flat_observation(env.observation_space, env.reset(seed=0)[0])
+    actions = {key: bounds.low for key, bounds in spaces.action_bounds(env.action_space).items()}
+    return _stack([observation | actions | _outcome(0, False)])
+
+
+class _Running:
+    def __init__(self, env: Any, seed: int) -> None:
+        self._env = env
+        self._observation_space, self._action_space = env.observation_space, env.action_space
+        self._rows: list[dict[str, Any]] = []
+        self._infos: list[dict[str, Any]] = []
+        self._latencies: list[float] = []
+        self.observation = spaces.flat_observation(self._observation_space, env.reset(seed=seed)[0])
+        self.is_over = self._is_terminal = False
+
+    def step(self, actions: Arrays, latency: float) -> None:
+        observation, reward, terminated, truncated, info = self._env.step(
+            spaces.nested_action(self._action_space, actions)
+        )
+        self._rows.append(self.observation | actions | _outcome(reward, False))
+        self._infos.append(dict(info))
+        self._latencies.append(latency)
+        self.observation = spaces.flat_observation(self._observation_space, observation)
+        self.is_over, self._is_terminal = terminated or truncated, bool(terminated)
+
+    def finish(self) -> Episode:
+        blank = {key: np.zeros_like(value) for key, value in self._rows[-1].items()}
+        last = blank | self.observation | _outcome(0, self._is_terminal)
+        position = np.arange(len(self._rows) + 1)
+        ends = {"is_first": position == 0, "is_last": position == len(self._rows)}
+        return Episode(_stack([*self._rows, last]) | ends, self._infos, self._latencies)
+
+
+def _outcome(reward: float, is_terminal: bool) -> dict[str, Any]:
+    return {"reward": np.float32(reward), "is_terminal": is_terminal}
+
+
+def _stack(rows: Sequence[dict[str, Any]]) -> Arrays:
+    return {key: np.array([row[key] for row in rows]) for key in rows[0]}

@@ -1,0 +1,1 @@
+"""Plain TFRecord files of `tf.Example` and `SequenceExample` records."""

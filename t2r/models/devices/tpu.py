@@ -1,0 +1,194 @@
+"""Makes any model one for `TPUEstimator`."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gin
+
+from t2r.compat import EVAL, PREDICT, TRAIN, tf, tf1
+from t2r.compat.estimator import estimator
+from t2r.compat.graphs import ancestors, as_op, outside_loops
+from t2r.errors import ConfigError, ModelError, require_instance
+from t2r.models import modes
+from t2r.models.abstract import AbstractT2RModel, Params
+from t2r.models.devices import outfeed
+from t2r.models.devices.host import DEVICE_PARAM, Host, MetricFn, ScaffoldFn
+from t2r.models.optim.averaging import AveragingOptimizer
+from t2r.numerics.statistics import ONLINE_UPDATES
+from t2r.preprocessors import AbstractPreprocessor
+from t2r.preprocessors.bfloat16 import Bfloat16Preprocessor
+from t2r.specs import cast_bfloat16_to_float32
+
+_HOST_ONLY = (
+    "With a TPU, model_eval_fn runs on the host, where it has only its arguments and cannot "
+    "summarise. Return any other tensor in train_outputs, and move summaries to add_summaries."
+)
+
+
+@AbstractT2RModel.register
+@gin.configurable(module="t2r.models")
+class TPUT2RModelWrapper:
+    """Builds a model's own `model_fn` for a TPU, and otherwise stands for that model.
+
+    `train_eval_model` puts one around any model whose `device_type` is 'tpu'.
+
+    Args:
+        t2r_model: The model to wrap.
+        train_in_bfloat16: Whether float32 inputs cross to the device as bfloat16, in training and
+            evaluation. The model still gets float32.
+    """
+
+    device_type, is_device_tpu = "tpu", True
+
+    def __init__(self, t2r_model: AbstractT2RModel, train_in_bfloat16: bool = False) -> None:
+        self.t2r_model = require_instance(
+            t2r_model, AbstractT2RModel, "TPUT2RModelWrapper.t2r_model"
+        )
+        if hasattr(t2r_model, "task_models"):
+            raise ConfigError("A MultiTaskModel cannot train on a TPU. Leave it unwrapped.")
+        self._train_in_bfloat16 = train_in_bfloat16
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "t2r_model":  # Not set yet, while a copy is made.
+            raise AttributeError(name)
+        return getattr(self.t2r_model, name)
+
+    @property
+    def preprocessor(self) -> AbstractPreprocessor:
+        own = self.t2r_model.preprocessor
+        return Bfloat16Preprocessor(own) if self._train_in_bfloat16 else own
+
+    def model_fn(
+        self, features: Any, labels: Any, mode: str, config: Any = None, params: Params = None
+    ) -> Any:
+        """Returns a `TPUEstimatorSpec`, except in PREDICT, which is for the robot."""
+        if mode == PREDICT:
+            return self.t2r_model.model_fn(features, labels, mode, config, params)
+        call, own = modes.check_inputs(self, features, labels, mode, config, params), self.t2r_model  # type: ignore[arg-type]
+        features = cast_bfloat16_to_float32(
+            call.features, own.preprocessor.get_out_feature_specification(mode)
+        )
+        labels = cast_bfloat16_to_float32(
+            call.labels, own.preprocessor.get_out_label_specification(mode)
+        )
+        device = TPU(call.params.get("context"), call.params.get("batch_size"))
+        with device.creating_variables():
+            return own.model_fn(
+                features, labels, mode, config, call.params | {DEVICE_PARAM: device}
+            )
+
+
+def for_its_device(model: AbstractT2RModel) -> Any:
+    needs_wrapper = model.is_device_tpu and not isinstance(model, TPUT2RModelWrapper)
+    return TPUT2RModelWrapper(model) if needs_wrapper else model
+
+
+class TPU(Host):
+    """One core, inside `TPUEstimator`'s loop. With `use_tpu=False` there is no `context`."""
+
+    def __init__(self, context: Any, batch_size: int | None) -> None:
+        self._on_tpu = context is not None
+        self._cores = context.num_replicas if self._on_tpu else 1
+        self._rows = batch_size if self._on_tpu else None
+
+    def wrap_optimizer(self, optimizer: Any) -> Any:
+        if not self._on_tpu or isinstance(optimizer, tf1.tpu.CrossShardOptimizer):
+            return optimizer
+        return AveragingOptimizer(tf1.tpu.CrossShardOptimizer(optimizer), self._cores)
+
+    @contextlib.contextmanager
+    def creating_variables(self) -> Iterator[None]:
+        """A variable is created outside the loop, so a tensor that initialises it must be too."""
+
+        def creator(create: Callable[..., Any], **kwargs: Any) -> Any:
+            value = kwargs.get("initial_value")
+            if self._on_tpu and isinstance(value, tf.Tensor):
+                kwargs["initial_value"] = lambda: outside_loops(value)
+            return create(**kwargs)
+
+        with tf.variable_creator_scope(creator):
+            yield
+
+    def train_spec(
+        self, loss: tf.Tensor, train_op: Any, scaffold_fn: ScaffoldFn, hooks: list[Any]
+    ) -> Any:
+        if tf1.get_collection(ONLINE_UPDATES):
+            raise ModelError(
+                "A TPU cannot update running statistics online: each core would keep its own. "
+                "Compute them beforehand, and pass them as RunningStatistics(initial=...)."
+            )
+        if self._on_tpu:
+            _require_summed_gradients(train_op)
+        return estimator.tpu.TPUEstimatorSpec(
+            TRAIN,
+            loss=self._mean_over_cores(loss),
+            train_op=train_op,
+            scaffold_fn=scaffold_fn,
+            host_call=outfeed.summary_host_call(self._on_tpu, in_same_call=not self._on_tpu),
+            training_hooks=hooks,
+        )
+
+    def eval_spec(
+        self,
+        loss: tf.Tensor,
+        metric_fn: MetricFn,
+        metric_arguments: tuple[Any, ...],
+        scaffold_fn: ScaffoldFn,
+        hooks: list[Any],
+        summary_dir: str | None,
+    ) -> Any:
+        writers = [outfeed.LastSummaries(summary_dir)] if summary_dir else []
+        return estimator.tpu.TPUEstimatorSpec(
+            EVAL,
+            loss=self._mean_over_cores(loss),
+            eval_metrics=outfeed.host_call(
+                _for_the_host(metric_fn), metric_arguments, self._on_tpu, self._rows
+            ),
+            scaffold_fn=scaffold_fn,
+            host_call=outfeed.summary_host_call(self._on_tpu, in_same_call=False),
+            evaluation_hooks=hooks + writers,
+        )
+
+    def _mean_over_cores(self, loss: tf.Tensor) -> tf.Tensor:
+        """`TPUEstimator` reports what the first core returns."""
+        loss = tf.cast(loss, tf.float32)
+        return tf1.tpu.cross_replica_sum(loss) / self._cores if self._on_tpu else loss
+
+
+def _require_summed_gradients(train_op: Any) -> None:
+    summed: set[tf.Operation] = set()
+    ops = ancestors([train_op])
+    for op in ops:
+        if op.type == "CrossReplicaSum" or any(tensor.op in summed for tensor in op.inputs):
+            summed.add(op)
+    updates = [op for op in ops if op.type.startswith(("ResourceApply", "ResourceSparseApply"))]
+    if not summed or not summed.issuperset(updates):
+        raise ModelError(
+            "The train op applies gradients that are not summed over the cores, so each core would "
+            "train a model of its own. In create_train_op, use the optimizer that is passed in, or "
+            "wrap your own in tf.compat.v1.tpu.CrossShardOptimizer."
+        )
+
+
+def _for_the_host(metric_fn: MetricFn) -> MetricFn:
+    def as_pair(metric: Any) -> Any:
+        if not hasattr(metric, "update_state"):
+            return metric
+        tf1.get_collection_ref(tf1.GraphKeys.LOCAL_VARIABLES).extend(metric.variables)
+        return metric.result(), tf.group(metric.updates)
+
+    def on_host(*arguments: Any) -> dict[str, Any]:
+        try:
+            metrics = {name: as_pair(metric) for name, metric in metric_fn(*arguments).items()}
+        except ValueError as error:
+            if re.search(r"tf\.contrib\.summary|from the same graph", str(error)):
+                raise ModelError(_HOST_ONLY) from error
+            raise
+        graph = tf1.get_default_graph()
+        if any(as_op(each).graph is not graph for each in tf.nest.flatten(metrics)):
+            raise ModelError(_HOST_ONLY)
+        return metrics
+
+    return on_host

@@ -1,0 +1,1 @@
+"""From a loss to a training step: optimizers, schedules, clipping and averaging."""

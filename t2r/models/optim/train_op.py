@@ -1,0 +1,123 @@
+"""From a loss to one training step."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import gin
+
+from t2r.checkpoints.names import AVERAGE, TRAINING_STATE, VariableFilter, select
+from t2r.compat import tf, tf1
+from t2r.errors import ConfigError, ModelError
+from t2r.models.optim.clipping import Gradients, clip_each, clip_together
+
+
+@gin.configurable(module="t2r.models", denylist=["loss", "optimizer", "update_ops"])
+def create_train_op(
+    loss: tf.Tensor,
+    optimizer: tf1.train.Optimizer,
+    update_ops: Sequence[Any] | None = None,
+    filter_trainables_fn: VariableFilter | None = None,
+    frozen_variables: VariableFilter | None = None,
+    variables_to_train: Sequence[tf.Variable] | None = None,
+    transform_grads_fn: Callable[[Gradients], Gradients] | None = None,
+    gradient_multipliers: Mapping[str, float] | None = None,
+    clip_gradient_norm: float = 0.0,
+    clip_global_norm: float = 0.0,
+    summarize_gradients: bool = False,
+    increment_step: bool = True,
+) -> tf.Operation:
+    """Runs the update ops, applies the gradients and adds one to the global step.
+
+    Args:
+        filter_trainables_fn: Which variables train: a function of a variable, or regular
+            expressions on its name.
+        frozen_variables: Which do not, in the same form.
+        variables_to_train: What those two choose from; by default all trainable variables.
+        transform_grads_fn: Changes the list of (gradient, variable) pairs.
+        gradient_multipliers: Factors, by regular expression on the variable's name.
+        clip_gradient_norm: The largest norm of each gradient, as in tf-slim. 0 is no limit.
+        clip_global_norm: The largest norm of all the gradients together.
+        summarize_gradients: Whether to write each gradient's histogram and norm, before clipping.
+        increment_step: Off for all but one of several train ops.
+    """
+    if min(clip_gradient_norm or 0, clip_global_norm or 0) < 0:
+        raise ConfigError("A norm to clip gradients to cannot be negative. Use 0 for no limit.")
+    candidates = tf1.trainable_variables() if variables_to_train is None else variables_to_train
+    variables = select(candidates, filter_trainables_fn, "filter_trainables_fn")
+    frozen = {v.ref() for v in select(candidates, frozen_variables or (), "frozen_variables")}
+    variables = [variable for variable in variables if variable.ref() not in frozen]
+    pairs = optimizer.compute_gradients(loss, variables) if variables else []
+    pairs = [(gradient, variable) for gradient, variable in pairs if gradient is not None]
+    if not pairs:
+        raise ModelError(
+            f"The loss has no gradient for any of the {len(variables)} variables to train. Check "
+            "that it depends on the network's outputs, and that the filters leave a variable."
+        )
+    if transform_grads_fn:
+        pairs = [pair for pair in transform_grads_fn(pairs) if pair[0] is not None]
+    if summarize_gradients:
+        _summarize(pairs)
+    for pattern, factor in (gradient_multipliers or {}).items():
+        chosen = {v.ref() for v in select(variables, pattern, "gradient_multipliers")}
+        pairs = [(tf.scalar_mul(factor, g) if v.ref() in chosen else g, v) for g, v in pairs]
+    if clip_gradient_norm:
+        pairs = clip_each(pairs, clip_gradient_norm)
+    if clip_global_norm:
+        pairs = clip_together(pairs, clip_global_norm)
+    if update_ops is None:
+        update_ops = tf1.get_collection(tf1.GraphKeys.UPDATE_OPS)
+    step = tf1.train.get_or_create_global_step() if increment_step else None
+    # Everything that reads the weights comes first, so that a step does not depend on timing.
+    with tf.control_dependencies([loss, *update_ops]):
+        return optimizer.apply_gradients(pairs, step)
+
+
+def _summarize(pairs: Gradients) -> None:
+    for gradient, variable in pairs:
+        values = gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
+        name = variable.name.removesuffix(":0")
+        # A histogram op fails on NaN, which would hide the error that names the step.
+        finite = tf.where(tf.math.is_finite(values), values, tf.zeros_like(values))
+        tf1.summary.histogram(f"gradients/{name}", finite)
+        tf1.summary.scalar(f"gradient_norms/{name}", tf.norm(values))
+    tf1.summary.scalar("gradient_norm", tf.linalg.global_norm([g for g, _ in pairs]))
+
+
+@contextlib.contextmanager
+def recording_training_state() -> Iterator[None]:
+    """Marks what a warm start leaves fresh: the step, and all that is created inside."""
+    known = {variable.ref() for variable in tf1.global_variables()}
+    yield
+    added = [variable for variable in tf1.global_variables() if variable.ref() not in known]
+    recorded = {variable.ref() for variable in tf1.get_collection(TRAINING_STATE)}
+    for variable in [tf1.train.get_or_create_global_step(), *added]:
+        if variable.ref() not in recorded:
+            recorded.add(variable.ref())
+            tf1.add_to_collection(TRAINING_STATE, variable)
+
+
+class MovingAverages:
+    """Of all the trainable variables that exist by now."""
+
+    def __init__(self, decay: float) -> None:
+        self._variables = [each for each in tf1.trainable_variables() if each.dtype.is_floating]
+        ours = {variable.ref() for variable in tf1.get_collection(TRAINING_STATE)}
+        for variable in tf1.global_variables():
+            if variable.name.endswith(f"{AVERAGE}:0") and variable.ref() not in ours:
+                raise ModelError(
+                    f"The model has its own '{variable.name}', a name that use_avg_model_params "
+                    "needs. Give its ExponentialMovingAverage another name=."
+                )
+        # With the step, early decay is (1 + step) / (10 + step), so the random start soon fades.
+        step = tf1.train.get_or_create_global_step()
+        self._averages = tf.train.ExponentialMovingAverage(decay, step)
+
+    def after(self, train_op: Any) -> tf.Operation:
+        """The step, followed by averaging."""
+        with recording_training_state(), tf.control_dependencies([train_op]):
+            return self._averages.apply(self._variables)
+
+    def reset(self) -> tf.Operation:
+        """Sets the averages to the weights."""
+        return tf.group([self._averages.average(each).assign(each) for each in self._variables])

@@ -1,0 +1,1 @@
+"""Ready models, which a gin file can use with no Python."""

@@ -1,0 +1,1 @@
+"""Behaviour cloning: a model that shapes itself to an episode store."""

@@ -1,0 +1,130 @@
+"""A critic whose export searches for the best action."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gin
+import numpy as np
+
+from t2r.compat import PREDICT, tf, tf1
+from t2r.compat.slim import slim
+from t2r.errors import ConfigError
+from t2r.layers.search import cem_search
+from t2r.models.abstract import Params
+from t2r.models.families import CriticModel
+from t2r.models.zoo import inputs
+from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
+
+
+@gin.configurable(module="t2r.models")
+class CEMCriticModel(CriticModel):
+    """Learns the return that follows an action. Its export gives the best `action` it can find.
+
+    The search is `cem_search`. It encodes the observation once, and runs only `score_actions` on
+    each sample. A subclass may override that method or `encode_state`.
+
+    Args:
+        observation_spec: From each step key to an `ExtendedTensorSpec`, or to the shape of a
+            float32 one.
+        action_low, action_high: The bounds, with a number for each element of the action.
+        hidden_sizes: The layers that see both the observation's code and the action.
+        horizon: The target is the discounted sum of this many rewards, from the action's own on.
+        discount: What each later reward counts for, beside the one before it.
+        search: If false, the export takes an action too, and only scores it, for `CEMPolicy`.
+    """
+
+    def __init__(
+        self,
+        observation_spec: Mapping[str, Any] = gin.REQUIRED,
+        action_low: Sequence[float] = gin.REQUIRED,
+        action_high: Sequence[float] = gin.REQUIRED,
+        hidden_sizes: Sequence[int] = (64, 64),
+        horizon: int = 1,
+        discount: float = 0.9,
+        search: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._specs = inputs.specs_from_gin(observation_spec, "CEMCriticModel.observation_spec")
+        low, high = np.asarray(action_low, np.float32), np.asarray(action_high, np.float32)
+        if not (low.ndim == 1 and low.shape == high.shape and np.isfinite(high - low).all()) or (
+            (low >= high).any()
+        ):
+            raise ConfigError(
+                f"CEMCriticModel's action_low is {action_low} and its action_high {action_high}; "
+                "expected two finite lists of one length, the first below the second."
+            )
+        if not hidden_sizes or horizon < 1 or not 0 <= discount <= 1:
+            raise ConfigError(
+                "CEMCriticModel needs a hidden layer, a horizon of 1 or more and a discount from "
+                f"0 to 1; got {hidden_sizes}, {horizon} and {discount}."
+            )
+        self._low, self._high, self._hidden_sizes, self._search = low, high, hidden_sizes, search
+        self._discounts = (discount ** np.arange(horizon)).astype(np.float32)
+
+    def get_state_specification(self) -> TensorSpecStruct:
+        return self._specs.copy()
+
+    def get_action_specification(self) -> ExtendedTensorSpec:
+        return ExtendedTensorSpec(self._low.shape, tf.float32, "action")
+
+    def get_feature_specification(self, mode: str) -> TensorSpecStruct:
+        specs = self.get_state_specification()
+        if not self._searches(mode):
+            specs["action"] = self.get_action_specification()
+        return specs
+
+    def get_label_specification(self, mode: str) -> TensorSpecStruct:
+        names = "reward", "reward_mask"
+        return TensorSpecStruct(
+            (name, ExtendedTensorSpec(self._discounts.shape, tf.float32, name)) for name in names
+        )
+
+    def encode_state(self, features: Any, mode: str) -> tf.Tensor:
+        """The observation's code, of (batch, width)."""
+        code = inputs.encode(features, self._specs)
+        return slim.fully_connected(code, self._hidden_sizes[0], None, scope="state")
+
+    def score_actions(self, code: tf.Tensor, actions: tf.Tensor, mode: str) -> tf.Tensor:
+        """From actions of (batch or 1, count, size), scaled to [-1, 1], to (batch, count)."""
+        first, *others = self._hidden_sizes
+        count, size = actions.shape[1:]
+        # Plain matrices, since a layer on three dimensions takes many more ops.
+        moves = slim.fully_connected(tf.reshape(actions, [-1, size]), first, None, scope="action")
+        net = tf.reshape(code[:, None] + tf.reshape(moves, [-1, count, first]), [-1, first])
+        net = tf.nn.relu(net)
+        for number, width in enumerate(others, 1):
+            net = slim.fully_connected(net, width, scope=f"hidden_{number}")
+        return tf.reshape(slim.fully_connected(net, 1, None, scope="value"), [-1, count])
+
+    def q_func(
+        self,
+        features: Any,
+        scope: str,
+        mode: str,
+        config: Any = None,
+        params: Params = None,
+        reuse: Any = tf1.AUTO_REUSE,
+    ) -> dict[str, tf.Tensor]:
+        middle, reach = (self._high + self._low) / 2, (self._high - self._low) / 2
+        with tf1.variable_scope(scope, reuse=reuse):
+            code = self.encode_state(features, mode)
+            if not self._searches(mode):
+                scaled = (features["action"] - middle) / reach
+                return {"q_predicted": self.score_actions(code, scaled[:, None], mode)}
+            ones = np.ones_like(middle)
+            best, value = cem_search(lambda each: self.score_actions(code, each, mode), -ones, ones)
+        action = tf.clip_by_value(middle + reach * best, self._low, self._high)  # For rounding.
+        return {"action": action, "q_predicted": value[:, None]}
+
+    def create_export_outputs_fn(
+        self, features: Any, inference_outputs: Any, *_: Any, **__: Any
+    ) -> Any:
+        return inference_outputs
+
+    def _label_and_output(self, labels: TensorSpecStruct, outputs: Any) -> tuple[Any, Any]:
+        rewards = labels["reward"] * labels["reward_mask"] * self._discounts
+        return tf.reduce_sum(rewards, axis=1, keepdims=True), outputs["q_predicted"]
+
+    def _searches(self, mode: str) -> bool:
+        return self._search and mode == PREDICT

@@ -1,0 +1,84 @@
+"""A ready model that needs no Python: its specs come from gin."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gin
+
+from t2r.compat import tf, tf1
+from t2r.compat.slim import slim
+from t2r.models.abstract import AbstractT2RModel, Params
+from t2r.models.zoo.inputs import specs_from_gin
+from t2r.specs import TensorSpecStruct
+from t2r.specs.make import op_name
+
+
+@gin.configurable(module="t2r.models")
+class MLPRegressionModel(AbstractT2RModel):
+    """Flattens and joins the features, and predicts each label, under its key, by squared error.
+
+    Args:
+        feature_spec: From each key to an `ExtendedTensorSpec`, or to the shape of a float32 one.
+        label_spec: The same, for the labels.
+        hidden_sizes: The width of each hidden layer.
+        activation_fn: What follows each hidden layer.
+    """
+
+    def __init__(
+        self,
+        feature_spec: Mapping[str, Any] = gin.REQUIRED,
+        label_spec: Mapping[str, Any] = gin.REQUIRED,
+        hidden_sizes: Sequence[int] = (256, 256),
+        activation_fn: Callable[[tf.Tensor], tf.Tensor] = tf.nn.relu,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._feature_spec = specs_from_gin(feature_spec, "MLPRegressionModel.feature_spec")
+        self._label_spec = specs_from_gin(label_spec, "MLPRegressionModel.label_spec")
+        self._hidden_sizes = hidden_sizes
+        self._activation_fn = activation_fn
+
+    def get_feature_specification(self, mode: str) -> TensorSpecStruct:
+        return self._feature_spec.copy()
+
+    def get_label_specification(self, mode: str) -> TensorSpecStruct:
+        return self._label_spec.copy()
+
+    def inference_network_fn(
+        self, features: Any, labels: Any, mode: str, config: Any = None, params: Params = None
+    ) -> Any:
+        # Sorted, so that the order of the keys in a config cannot change what the weights mean.
+        net = tf.concat([_as_vector(features[key]) for key in sorted(features)], axis=1)
+        for number, size in enumerate(self._hidden_sizes):
+            net = slim.fully_connected(net, size, self._activation_fn, scope=f"mlp/hidden_{number}")
+        outputs = {}
+        for key, spec in self._label_spec.items():
+            size = spec.shape.num_elements()
+            head = slim.fully_connected(net, size, None, scope=f"heads/{op_name(key)}")
+            outputs[key] = tf.reshape(head, [-1, *spec.shape])
+        return outputs
+
+    def model_train_fn(
+        self, features: Any, labels: Any, inference_outputs: Any, *_: Any, **__: Any
+    ) -> Any:
+        errors = [
+            _as_vector(inference_outputs[key] - tf.cast(label, tf.float32))
+            for key, label in labels.items()
+        ]
+        return tf.reduce_mean(tf.square(tf.concat(errors, axis=1)))
+
+    def model_eval_fn(
+        self, features: Any, labels: Any, inference_outputs: Any, *_: Any, **__: Any
+    ) -> Any:
+        return {
+            f"mse/{key}": tf1.metrics.mean_squared_error(
+                tf.cast(label, tf.float32), inference_outputs[key]
+            )
+            for key, label in labels.items()
+        }
+
+
+def _as_vector(tensor: tf.Tensor) -> tf.Tensor:
+    """Unsigned integers are taken for pixels, and scaled to [0, 1]."""
+    flat = tf.cast(tf.reshape(tensor, [-1, tensor.shape[1:].num_elements()]), tf.float32)
+    return flat / float(tensor.dtype.max) if tensor.dtype.is_unsigned else flat

@@ -1,0 +1,1 @@
+"""Training beyond one device: clusters, mirrored replicas and TPUs."""

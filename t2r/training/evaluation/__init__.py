@@ -1,0 +1,1 @@
+"""What happens to a saved checkpoint: it is evaluated, its scores recorded, and it is exported."""

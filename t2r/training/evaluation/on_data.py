@@ -1,0 +1,134 @@
+"""Evaluates one checkpoint on one set of data, through the Estimator."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from t2r.compat import EVAL, tf, tf1
+from t2r.compat.tpu import explaining_settings
+from t2r.data import AbstractInputGenerator
+from t2r.errors import ConfigError, DataError
+from t2r.manifest.run import RunDirectory
+from t2r.training.distributed.tpu_input import FullBatches
+from t2r.training.distributed.tpu_system import initialize
+from t2r.training.evaluation.base import Evaluation, Interrupted
+from t2r.training.run import explaining_input_errors
+
+
+@dataclasses.dataclass(frozen=True)
+class DataEvaluation(Evaluation):
+    generator: AbstractInputGenerator
+    steps: int | None
+    hooks: Sequence[Any]
+    hook_builders: Sequence[Any]
+
+    def check(self) -> None:
+        with tf.Graph().as_default():
+            dataset = self._input_fn(self._params())
+            if self.steps is None and _is_endless(dataset):
+                raise ConfigError(
+                    f"eval_steps is None, but the dataset of {type(self.generator).__name__} never "
+                    "ends. Set train_eval_model.eval_steps, or do not repeat it in EVAL."
+                )
+
+    def __call__(self, prefix: str) -> dict[str, float]:
+        with explaining_input_errors(self.generator), explaining_settings():
+            estimator, input_fn, steps = self._prepare()
+            built = self.run.build_hooks(self.hook_builders, estimator)
+            hooks = [_Watch(self), *self.hooks, *built]
+            results = estimator.evaluate(input_fn, steps, hooks, prefix, self.name)
+        del results["global_step"]
+        return {
+            name: float(value) for name, value in results.items() if isinstance(value, numbers.Real)
+        }
+
+    def _prepare(self) -> tuple[Any, Callable[..., Any], int | None]:
+        """The Estimator, its `input_fn`, and the number of steps."""
+        return self.run.estimator(self._model_fn, **self._params()), self._input_fn, self.steps
+
+    def _params(self) -> dict[str, Any]:
+        # The same seed each time, so that checkpoints are compared on the same data.
+        params: dict[str, Any] = {
+            "batch_size": self.generator.batch_size,
+            "seed": self.run.config.tf_random_seed or 0,
+            "eval_steps": self.steps,
+        }
+        for start in RunDirectory(self.run.model_dir).starts()[-1:]:
+            prefix = f"{self.task.name}/" if self.task else ""
+            params["optional_features"] = [
+                key.removeprefix(prefix)
+                for key in start.optional_features
+                if key.startswith(prefix)
+            ]
+        return params | ({"eval_name": self.name} if self.name else {})
+
+    def _input_fn(self, params: dict[str, Any]) -> tf.data.Dataset:
+        self.generator.set_specification_from_model(self.model, EVAL)
+        with self._gin_scope():
+            return self.generator.create_dataset_input_fn(EVAL)(params)
+
+    def _model_fn(self, features: Any, labels: Any, mode: str, config: Any, params: Any) -> Any:
+        spec = self.model.model_fn(features, labels, mode, config, params)
+        if params.get("use_tpu"):
+            return spec
+        batch_size = tf.shape(tf.nest.flatten([features, labels])[0])[0]
+        return spec._replace(loss=_weighted_by_batch(spec.loss, batch_size))
+
+
+@dataclasses.dataclass(frozen=True)
+class TPUEvaluation(DataEvaluation):
+    """For a job that has the TPU to itself."""
+
+    def _prepare(self) -> tuple[Any, Callable[..., Any], int | None]:
+        run, params = self.run, self._params()
+        batches = FullBatches(lambda: self._input_fn(params), self.generator.batch_size)
+        steps = batches.count(self.steps)
+        initialize(run.config, run.config.evaluation_master, lambda: run.interrupts.pending)
+        return run.estimator(self._model_fn, on_tpu=True, **params), batches.input_fn, steps
+
+
+def _is_endless(dataset: tf.data.Dataset) -> bool:
+    try:
+        with tf1.Session() as session:
+            count = session.run(dataset.cardinality())
+            # Numbering an endless dataset's batches can make it as long as an int64 counts.
+            return count == tf.data.INFINITE_CARDINALITY or count > 2**62
+    except tf.errors.OpError:  # It needs something that only the real session sets up.
+        return False
+
+
+def _weighted_by_batch(loss: tf.Tensor, batch_size: tf.Tensor) -> tf.Tensor:
+    """The Estimator averages the batches' losses equally, which overrates a short last batch.
+
+    This returns terms whose plain mean is the mean over examples: n times the weighted mean after
+    n batches, less the same after n - 1. For batches of one size, that is the loss itself.
+    """
+    sums = tf1.Variable(
+        tf.zeros([3], tf.float64),
+        trainable=False,
+        collections=[tf1.GraphKeys.LOCAL_VARIABLES],
+        name="loss_sums",
+    )
+    size = tf.cast(batch_size, tf.float64)
+    before = sums.read_value()
+    after = before + tf.stack([tf.ones_like(size), size, size * tf.cast(loss, tf.float64)])
+    old, new = (each[0] * tf.math.divide_no_nan(each[2], each[1]) for each in (before, after))
+    with tf.control_dependencies([sums.assign(after)]):
+        return tf.cast(new - old, tf.float32)
+
+
+class _Watch(tf1.train.SessionRunHook):
+    def __init__(self, evaluation: DataEvaluation) -> None:
+        self._evaluation = evaluation
+        self._batches = 0
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        self._batches += 1
+        if self._evaluation.run.interrupts.pending:
+            raise Interrupted
+
+    def end(self, session: Any) -> None:
+        if not self._batches:  # The Estimator would report a loss of 0.
+            name = type(self._evaluation.generator).__name__
+            raise DataError(f"The evaluation data of {name} holds no batch. Check its source.")

@@ -1,0 +1,121 @@
+"""What happens to a checkpoint once it is saved: evaluation, then export."""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from t2r import files
+from t2r.checkpoints import folder, writing
+from t2r.checkpoints.folder import Checkpoint
+from t2r.checkpoints.reader import DamagedCheckpoint, Reader
+from t2r.export import LatestExporter
+from t2r.log import logger
+from t2r.manifest.run import RunDirectory
+from t2r.training.evaluation.base import Evaluation, Interrupted
+from t2r.training.evaluation.scores import Metrics, Scores, checkpoint_id
+from t2r.training.run import Run
+
+_POLL_SECONDS = 0.25
+
+
+class Publisher:
+    """The rows in the evaluations' `metrics.csv` mark a checkpoint as done, so they come last."""
+
+    def __init__(
+        self,
+        run: Run,
+        evaluations: Sequence[Evaluation],
+        exporters: Sequence[Any],
+        throttle_secs: float,
+        delay_secs: float,
+    ) -> None:
+        self._run, self.evaluations, self.exporters = run, evaluations, exporters
+        self.scores = Scores(run, evaluations)
+        self._throttle_secs = throttle_secs
+        self._next_time = time.monotonic() + delay_secs
+        self._done: set[Checkpoint] = set()
+
+    def publish(self, checkpoint: Checkpoint, is_final: bool, prefix: str | None = None) -> None:
+        """Evaluates and exports, from `prefix` if given. Only the final one cannot be skipped."""
+        is_due = self.evaluations and time.monotonic() >= self._next_time
+        if self._run.interrupts.pending or not (is_final or is_due):
+            return
+        prefix = prefix or checkpoint.prefix
+        number = checkpoint_id(prefix)
+        try:
+            results = {evaluate.name: evaluate(prefix) for evaluate in self.evaluations}
+        except Interrupted:
+            return
+        for evaluation, metrics in zip(self.evaluations, results.values(), strict=True):
+            shown = ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+            logger.info(
+                "step %d, %s: %s", checkpoint.step, os.path.basename(evaluation.folder), shown
+            )
+        self._export(checkpoint.step, prefix, self.scores.merge({**results}), is_final)
+        self.scores.record(checkpoint.step, number, results)
+        self._done.add(checkpoint)
+        self._next_time = time.monotonic() + self._throttle_secs
+
+    def catch_up(self, checkpoint: Checkpoint, is_final: bool) -> None:
+        """Does what an interruption left undone for a checkpoint, and nothing twice."""
+        (rows,) = self.scores.rows([checkpoint])
+        if self.evaluations and None in rows.values():
+            self.publish(checkpoint, is_final)
+        elif is_final and not self._run.interrupts.pending:
+            self._export(checkpoint.step, checkpoint.prefix, self.scores.merge(rows), is_final)
+
+    def follow(self) -> None:
+        """Beside a trainer: publishes each checkpoint as it appears, and ends after the last."""
+        logger.info("Evaluating the checkpoints of %s as they appear.", self._run.model_dir)
+        while not self._run.interrupts.pending:
+            checkpoints = folder.run_checkpoints(self._run.model_dir)
+            done = [
+                each.step
+                for each, rows in zip(checkpoints, self.scores.rows(checkpoints), strict=True)
+                if (rows and None not in rows.values()) or each in self._done
+            ]
+            if done and self._run.is_last(done[-1]):
+                return
+            # A folder of policy checkpoints is no run of its own, and its step 0 is a baseline.
+            start = 0 if RunDirectory(self._run.model_dir).starts() else -1
+            # An older one would put `export/latest` back in time.
+            waiting = [each for each in checkpoints if each.step > max(done, default=start)]
+            if waiting:
+                self._publish_held(waiting[-1 if self._throttle_secs else 0])
+            if not waiting or not self._done & set(waiting):
+                time.sleep(_POLL_SECONDS)
+
+    def _publish_held(self, checkpoint: Checkpoint) -> None:
+        with writing.held(checkpoint.prefix) as private:
+            if private is None:
+                logger.warning("%s was pruned before it could be evaluated.", checkpoint.prefix)
+                return
+            try:
+                Reader(private).verify()
+            except DamagedCheckpoint as error:
+                if self._run.is_last(checkpoint.step):
+                    raise DamagedCheckpoint(checkpoint.prefix, error.reason) from error
+                logger.warning(
+                    "Skipping %s, which is damaged: %s.", checkpoint.prefix, error.reason
+                )
+                self._done.add(checkpoint)
+                return
+            self.publish(checkpoint, self._run.is_last(checkpoint.step), private)
+
+    def _export(self, step: int, prefix: str, metrics: Metrics | None, is_final: bool) -> None:
+        result = metrics and {**metrics, "global_step": step}
+        root, stamp = (
+            os.path.join(self._run.model_dir, "export"),
+            str(checkpoint_id(prefix)).encode(),
+        )
+        for exporter in self.exporters:
+            # t2r's own exporters know what they have done. For others, a mark says so.
+            mark = os.path.join(root, f".{exporter.name}.final")
+            needs_mark = is_final and not isinstance(exporter, LatestExporter)
+            if needs_mark and files.exists(mark) and files.read_bytes(mark) == stamp:
+                continue
+            path = os.path.join(root, exporter.name)
+            exporter.export(self._run.estimator(), path, prefix, result, is_final)
+            if needs_mark:
+                files.write_atomically(mark, stamp)

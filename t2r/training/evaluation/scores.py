@@ -1,0 +1,90 @@
+"""What a run's evaluations have recorded about its checkpoints."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+
+from t2r import files
+from t2r.checkpoints.folder import Checkpoint
+from t2r.checkpoints.reader import fingerprint
+from t2r.manifest.metrics import MetricsWriter, read_metrics
+from t2r.manifest.run import RunDirectory
+from t2r.training.evaluation.base import Evaluation
+from t2r.training.run import Run
+
+_ID = "checkpoint_id"
+
+Metrics = dict[str, float]
+Rows = dict[str | None, Metrics | None]  # By the evaluation's name.
+
+
+class Scores:
+    """A trainer with no evaluations of its own reads what a separate evaluator writes."""
+
+    def __init__(self, run: Run, evaluations: Sequence[Evaluation]) -> None:
+        self._model_dir = run.model_dir
+        self._own = {each.name: each.task.name if each.task else None for each in evaluations}
+        self._tasks = sorted(getattr(run.model, "task_models", ()), key=len, reverse=True)
+
+    def record(self, step: int, number: int, rows: dict[str | None, Metrics]) -> None:
+        for name, metrics in rows.items():
+            MetricsWriter(RunDirectory(self._model_dir).eval_dir(name)).write(
+                step, metrics | {_ID: number}
+            )
+
+    def rows(self, checkpoints: Sequence[Checkpoint]) -> list[Rows]:
+        tables = {name: self._table(name) for name in self._own or self._names_on_disk()}
+        tables = {name: table for name, table in tables.items() if table or self._own}
+        last_rows = {next(reversed(table), None) for table in tables.values()}
+        found: list[Rows] = []
+        for number in (checkpoint_id(each.prefix) for each in checkpoints):
+            rows = {name: table.get(number) for name, table in tables.items()}
+            # The other process may be between two folders.
+            is_half_written = not self._own and None in rows.values() and number in last_rows
+            found.append(dict.fromkeys(rows) if is_half_written else rows)
+        return found
+
+    def with_metrics(self, checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
+        """Adds their metrics to the checkpoints that have been evaluated."""
+        pairs = zip(checkpoints, self.rows(checkpoints), strict=True)
+        return [dataclasses.replace(each, metrics=self.merge(rows)) for each, rows in pairs]
+
+    def merge(self, rows: Rows) -> Metrics | None:
+        """Each metric as NAME/METRIC, and by its own name from the first evaluation that has it.
+
+        With several tasks, the latter is the mean over the tasks that have it.
+        """
+        if len(rows) < 2:
+            return next(iter(rows.values()), None)
+        named: Metrics = {}
+        by_task: dict[str, dict[str | None, float]] = {}
+        for evaluation, metrics in rows.items():
+            for name, value in (metrics or {}).items():
+                by_task.setdefault(name, {}).setdefault(self._task_of(evaluation), value)
+                named |= {f"{evaluation}/{name}": value} if evaluation else {}
+        means = {name: sum(each.values()) / len(each) for name, each in by_task.items()}
+        return means | named or None
+
+    def _task_of(self, evaluation: str | None) -> str | None:
+        guesses = (task for task in self._tasks if f"{evaluation}_".startswith(f"{task}_"))
+        return self._own.get(evaluation) or next(guesses, None)
+
+    def _names_on_disk(self) -> list[str | None]:
+        folders = [n for n in files.list_dir(self._model_dir) if f"{n}_".startswith("eval_")]
+        folders = [n for n in folders if files.is_dir(os.path.join(self._model_dir, n))]
+        return [name.removeprefix("eval").removeprefix("_") or None for name in folders]
+
+    def _table(self, name: str | None) -> dict[int, Metrics]:
+        return {
+            int(row[_ID]): {k: v for k, v in row.items() if k not in (_ID, "step", "wall_time")}
+            for row in read_metrics(RunDirectory(self._model_dir).eval_dir(name))
+            if _ID in row
+        }
+
+
+def checkpoint_id(prefix: str) -> int:
+    """A number that a CSV holds exactly. After a roll-back, one step has had two weights."""
+    try:
+        return int(fingerprint(prefix)[:12], 16)
+    except (OSError, IndexError):  # Pruned just now.
+        return -1

@@ -1,0 +1,1 @@
+"""The session hooks that the trainer adds to every program."""

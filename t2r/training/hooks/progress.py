@@ -1,0 +1,73 @@
+"""Shows how far training is: as a bar on a terminal, and as plain lines elsewhere."""
+
+import sys
+import time
+from typing import Any
+
+import tqdm
+
+from t2r.compat import tf1
+from t2r.log import logger
+from t2r.training.hooks.steps import Steps
+from t2r.training.run import Run
+
+_STOCK_PERIOD = 100
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+class ProgressHook(tf1.train.SessionRunHook):
+    def __init__(self, run: Run, steps: Steps) -> None:
+        self._run, self._steps = run, steps
+        self._bar: Any = None
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        self._started = self._steps.step, time.monotonic()
+        self._next_line = 0.0
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        if self._run.config.log_step_count_steps:
+            self._update_bar() if sys.stderr.isatty() else self._print_line()
+
+    def end(self, session: Any = None) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _update_bar(self) -> None:
+        if self._bar is None:
+            layout = (
+                "{percentage:3.0f}% |{bar}| " * bool(self._run.max_steps)
+                + "step {n_fmt}/{total_fmt}{postfix}, {rate_noinv_fmt}, {remaining} left"
+            )
+            self._bar = tqdm.tqdm(
+                total=self._run.max_steps,
+                initial=self._steps.step,
+                unit=" steps",
+                bar_format=layout,
+                dynamic_ncols=True,
+                postfix=f"loss {self._steps.loss:.4g}",
+            )
+        self._bar.set_postfix_str(f"loss {self._steps.loss:.4g}", refresh=False)
+        self._bar.update(self._steps.step - self._bar.n)
+
+    def _print_line(self) -> None:
+        period, step, now = (
+            self._run.config.log_step_count_steps,
+            self._steps.step,
+            time.monotonic(),
+        )
+        # The stock period would be a hundred lines a second; one that the user chose is obeyed.
+        is_due = self._steps.passes(period) and (period != _STOCK_PERIOD or now >= self._next_line)
+        if not is_due and not self._run.is_last(step):
+            return
+        self._next_line = now + _SECONDS_BETWEEN_LINES
+        rate = (step - self._started[0]) / (now - self._started[1])
+        total = self._run.max_steps
+        left = f", {tqdm.tqdm.format_interval((total - step) / rate)} left" if total else ""
+        logger.info(
+            "step %d%s, loss %.4g, %.1f steps/s%s",
+            step,
+            f"/{total}" * bool(total),
+            self._steps.loss,
+            rate,
+            left,
+        )

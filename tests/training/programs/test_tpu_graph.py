@@ -1,0 +1,198 @@
+"""What `use_tpu = True` would hand to a TPU. The system is made up; nothing is contacted."""
+
+import collections
+import dataclasses
+from typing import Any
+
+import gin
+import numpy as np
+import pytest
+from tensorflow.python.tpu import tpu_system_metadata
+from tensorflow.python.training import training
+
+from t2r.compat import tf, tf1
+from t2r.compat.estimator import estimator
+from t2r.compat.tpu import imagined_system, iterations_variable
+from t2r.data import DefaultRandomInputGenerator, DefaultRecordInputGenerator
+from t2r.errors import ConfigError
+from t2r.models import MultiOptimizer, OptimizerGroup, TPUT2RModelWrapper
+from t2r.training.distributed import tpu_system
+from t2r.training.evaluation import on_data as data_evaluation
+from t2r.training.hooks.saving import CheckpointHook
+from t2r.training.hooks.steps import Steps
+from tests import support
+from tests.training.programs.tpu_support import Rich
+
+MODES = estimator.tpu.InputPipelineConfig
+
+
+@dataclasses.dataclass
+class Reached(Exception):
+    """Raised in place of opening the session."""
+
+    graph: tf.Graph
+    arguments: dict[str, Any]
+
+    @property
+    def nodes(self):
+        definition = self.graph.as_graph_def()
+        return [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
+
+    def count(self, op):
+        return collections.Counter(node.op for node in self.nodes)[op]
+
+    def hook(self, kind):
+        (found,) = [hook for hook in self.arguments["hooks"] if isinstance(hook, kind)]
+        return found
+
+    def host_session(self):
+        """Runs those parts of the graph that hold no TPU op."""
+        options = {"place_pruned_graph": True}
+        config = tf1.ConfigProto(allow_soft_placement=True, graph_options=options)
+        return tf1.Session(graph=self.graph, config=config)
+
+
+@pytest.fixture
+def build(tmp_path, monkeypatch):
+    def reach(*args, **arguments):
+        raise Reached(tf1.get_default_graph(), arguments | {"positional": args})
+
+    def run(model, hosts=1, batch_size=16, steps=50, **kwargs):
+        with monkeypatch.context() as patch:
+            query = lambda *_, **__: imagined_system(hosts)  # noqa: E731
+            patch.setattr(tpu_system_metadata, "_query_tpu_system_metadata", query)
+            patch.setattr(tpu_system, "initialize", lambda *_: None)
+            patch.setattr(data_evaluation, "initialize", lambda *_: None)
+            patch.setattr(training, "MonitoredTrainingSession", reach)
+            patch.setattr(estimator.Estimator, "_evaluate_run", reach)
+            kwargs.setdefault(
+                "input_generator_train", DefaultRandomInputGenerator(batch_size=batch_size)
+            )
+            with pytest.raises(Reached) as reached:
+                support.train(tmp_path / "run", steps, model, **kwargs)
+        return reached.value
+
+    return run
+
+
+def train_on_cpu(folder, steps, model):
+    return support.train(folder, steps, model, create_exporters_fn=support.no_exports)
+
+
+def test_the_replicated_graph_has_the_cpus_variables_and_one_saver(tmp_path, build):
+    source = train_on_cpu(tmp_path / "cpu", 1, Rich(use_avg_model_params=True))
+    gin.bind_parameter("default_init_from_checkpoint_fn.checkpoint", source.checkpoint)
+    built = build(Rich(use_avg_model_params=True, device_type="tpu"))
+    variables = {v.op.name: v for v in built.graph.get_collection("variables")}
+    assert variables.keys() == support.values(source.checkpoint).keys()
+    (metadata,) = [node for node in built.nodes if node.op == "TPUReplicateMetadata"]
+    assert metadata.attr["num_replicas"].i == 8
+    # Each gradient is summed over the cores, and so is the loss.
+    assert (
+        built.count("CrossReplicaSum") == len(built.graph.get_collection("trainable_variables")) + 1
+    )
+    assert built.count("AssignSubVariableOp") >= 4  # Two batch norms' updates.
+    assert isinstance(built.hook(tf1.train.CheckpointSaverHook), CheckpointHook)
+    assert not built.arguments["chief_only_hooks"]
+    assert not [hook for hook in built.arguments["hooks"] if "Signal" in type(hook).__name__]
+    with built.host_session() as session:
+        session.run([variable.initializer for variable in variables.values()])
+        built.arguments["scaffold"].init_fn(session)
+        warm = session.run([variables["linear/w"], variables["linear/w/ExponentialMovingAverage"]])
+    np.testing.assert_array_equal(warm, [support.values(source.checkpoint)["linear/w"]] * 2)
+
+
+def test_the_host_summarises_what_the_cores_send(build):
+    def summarize(self, features, *_):
+        tf1.summary.scalar("first", features.x[0, 0])
+
+    built = build(support.linear_with({"device_type": "tpu"}, add_summaries=summarize))
+    (summary,) = built.graph.get_collection("t2r_outfeed_summary")
+    (feeds,) = [hook for hook in built.arguments["hooks"] if hasattr(hook, "_dequeue_ops")]
+    queues = [op for op in built.graph.get_operations() if op.type == "OutfeedDequeueTuple"]
+    with built.host_session() as session:
+        session.run([each.initializer for each in built.graph.get_collection("local_variables")])
+        assert session.run(summary) == b""
+        sent = {tensor: [core] for core, op in enumerate(queues) for tensor in op.outputs}
+        session.run(feeds._dequeue_ops["host_call"], sent)
+        found = tf1.Summary.FromString(session.run(summary)).value
+    assert {value.tag: value.simple_value for value in found}["first"] == 3.5
+
+
+def test_xla_drops_the_summary_ops_that_stay_unused_in_the_loop():
+    def body(index):
+        tf1.summary.histogram("unused", index, collections=[])
+        return index + 1
+
+    with tf.Graph().as_default(), tf1.Session() as session:
+        loop = lambda: tf.while_loop(lambda i: i < 3, body, [0])  # noqa: E731
+        assert session.run(tf.xla.experimental.compile(loop)) == [3]
+
+
+@pytest.mark.parametrize(
+    ("mode", "requests"),
+    [
+        (MODES.PER_HOST_V1, [(16, 0, 2, 3), (16, 1, 2, 3)]),
+        (MODES.PER_HOST_V2, [(2, 0, 2, 24), (2, 1, 2, 24)]),
+    ],
+)
+def test_each_host_reads_its_own_shard_from_where_it_stopped(tmp_path, build, mode, requests):
+    class Noting(DefaultRandomInputGenerator):
+        def create_dataset(self, mode, params=None):
+            keys = ("batch_size", "shard_index", "num_shards", "start_step")
+            seen.append(tuple(params[key] for key in keys))
+            return super().create_dataset(mode, params)
+
+    seen = []
+    train_on_cpu(tmp_path / "run", 3, support.Linear())
+    gin.bind_parameter("TPUConfig.per_host_input_for_training", mode)
+    build(support.Linear(device_type="tpu"), 2, input_generator_train=Noting(batch_size=32))
+    assert seen == requests
+
+
+def test_a_loop_ends_where_a_checkpoint_is_due(build):
+    gin.bind_parameter("TPUConfig.iterations_per_loop", 20)
+    built = build(support.Linear(device_type="tpu"))
+    (stop,) = [hook for hook in built.arguments["hooks"] if hasattr(hook, "_next_iterations")]
+    with built.host_session() as session:
+        stop.begin()
+        session.run(tf1.global_variables_initializer())
+        for limit, expected in ((100, 20), (7, 7)):
+            stop.after_create_session(session, None)
+            assert built.hook(Steps).driver.plan(session, limit) == (expected, {})
+            assert session.run(iterations_variable()) == expected
+
+
+def test_cores_per_replica_bfloat16_and_several_optimizers_reach_the_graph(build):
+    gin.bind_parameter("TPUConfig.num_cores_per_replica", 2)
+    gin.bind_parameter("create_train_op.clip_global_norm", 1)
+    groups = {"w": OptimizerGroup("/w"), "b": OptimizerGroup("/b", every=2)}
+    model = support.Linear(create_optimizer_fn=lambda: MultiOptimizer(groups))
+    built = build(TPUT2RModelWrapper(model, train_in_bfloat16=True))
+    nodes = {node.op: node for node in built.nodes}
+    sizes = nodes["TPUReplicateMetadata"].attr
+    assert (sizes["num_replicas"].i, sizes["num_cores_per_replica"].i) == (4, 2)
+    assert set(nodes["InfeedDequeueTuple"].attr["dtypes"].list.type) == {
+        tf.bfloat16.as_datatype_enum
+    }
+    assert built.count("CrossReplicaSum") == 5  # The loss, and each gradient to clip and to apply.
+
+
+def test_a_batch_that_the_cores_cannot_share_is_explained(build):
+    with pytest.raises(ConfigError, match=r"batch size 12 must be divisible.* 8\nChange"):
+        build(support.Linear(device_type="tpu"), batch_size=12)
+
+
+def test_a_job_that_only_evaluates_takes_the_full_batches_to_the_tpu(tmp_path, build, caplog):
+    train_on_cpu(tmp_path / "run", 1, Rich())
+    support.linear_records(tmp_path / "data", 35)
+    built = build(
+        Rich(device_type="tpu"),
+        input_generator_train=None,
+        input_generator_eval=DefaultRecordInputGenerator(str(tmp_path / "data"), batch_size=16),
+    )
+    assert built.count("OutfeedDequeueTuple") == 8
+    assert {"mae", "mse", "loss"} <= built.arguments["eval_dict"].keys()
+    steps = [h._num_evals for h in built.arguments["all_hooks"] if hasattr(h, "_num_evals")]
+    assert steps == [2]
+    assert "leaves out the last 3 examples" in caplog.text
