@@ -130,3 +130,13 @@ class RunDirectory:
 
     def _path(self, *names: str) -> str:
         return os.path.join(self.model_dir, *names)
+
+
+def video_name(step: int) -> str:
+    """The film of the checkpoint of `step`, in an evaluation's folder."""
+    return f"rollout-{step}.mp4"
+
+
+def video_step(name: str) -> int | None:
+    match = re.fullmatch(r"rollout-(\d+)\.mp4", name)
+    return int(match[1]) if match else None
