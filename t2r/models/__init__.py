@@ -4,7 +4,6 @@ Importing this package makes `tf.estimator`, `tf.compat.v1.layers` and `tf_slim`
 """
 
 from t2r.models.abstract import AbstractT2RModel
-from t2r.models.devices.tpu import TPUT2RModelWrapper
 from t2r.models.families import ClassificationModel, CriticModel, RegressionModel
 from t2r.models.multi_task.model import MultiTaskModel, Task
 from t2r.models.multi_task.schedulers import (
@@ -24,6 +23,7 @@ from t2r.models.optim.optimizers import (
     create_piecewise_learning_rate,
     create_warmup_cosine_learning_rate,
 )
+from t2r.models.tpu_wrapper import TPUT2RModelWrapper
 from t2r.models.zoo.cloning.model import BehaviorCloningModel
 from t2r.models.zoo.critic import CEMCriticModel
 from t2r.models.zoo.mlp import MLPRegressionModel

@@ -17,7 +17,7 @@ from t2r.errors import require_instance
 from t2r.export import DefaultExportGenerator, create_default_exporters
 from t2r.log import logger
 from t2r.models import AbstractT2RModel
-from t2r.models.devices.tpu import for_its_device
+from t2r.models.tpu_wrapper import for_its_device
 from t2r.training import arguments
 from t2r.training.attempt import Training
 from t2r.training.distributed import cluster
