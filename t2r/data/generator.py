@@ -2,20 +2,28 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import gin
 
 from t2r.compat import TRAIN, tf
 from t2r.compat.graphs import as_written
-from t2r.errors import ConfigError, ModelError, require_counts
+from t2r.errors import ConfigError, ModelError, require_count
 from t2r.numerics.seeds import derive_seed, seed_or_random, seeded
 from t2r.preprocessors import AbstractPreprocessor, NoOpPreprocessor
 from t2r.specs import TensorSpecStruct, flatten_spec_structure
+from t2r.specs.struct import Structure
 from t2r.specs.transform import as_specs
 
-Params = dict[str, Any] | None
+Params = dict[str, Any] | None  # What an Estimator passes to its `input_fn`.
+
+
+class HasPreprocessor(Protocol):
+    """All that a generator needs of a model."""
+
+    @property
+    def preprocessor(self) -> AbstractPreprocessor: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,28 +39,30 @@ class Request:
 
 @gin.configurable(module="t2r.data")
 class AbstractInputGenerator(abc.ABC):
-    """Makes batches that match the `in` specs of a model's preprocessor.
+    """The base of input generators, which supply a model with batches of data.
 
-    A subclass supplies `create_dataset`. It finds the specs in `self._feature_spec` and
-    `self._label_spec`, and t2r applies the preprocessor to what it returns.
+    A subclass implements `create_dataset`, whose batches must match `self._feature_spec` and
+    `self._label_spec`. Those are the `in` specs of the model's preprocessor, which runs next.
+
+    Args:
+        batch_size: The number of examples in a batch.
     """
 
-    def __init__(self, batch_size: int = 32) -> None:
-        require_counts(type(self).__name__, batch_size=batch_size)
-        self._batch_size = batch_size
-
-    _batch_size = 32
+    _batch_size = 32  # For a subclass that does not call `__init__`.
     _preprocessor: AbstractPreprocessor | None = None
     _feature_spec: TensorSpecStruct
     _label_spec: TensorSpecStruct
-    optional_features_read: Sequence[str] = ()  # Those that the last dataset had.
+    optional_features_read: Sequence[str] = ()  # The optional features in the last dataset made.
+
+    def __init__(self, batch_size: int = 32) -> None:
+        self._batch_size = require_count(batch_size, f"{type(self).__name__}.batch_size")
 
     @property
     def batch_size(self) -> int:
         return self._batch_size
 
-    def set_specification_from_model(self, t2r_model: Any, mode: str) -> None:
-        """Takes the specs and the preprocessor that the next dataset is for."""
+    def set_specification_from_model(self, t2r_model: HasPreprocessor, mode: str) -> None:
+        """Takes the model's specs and preprocessor for `mode`. Call it before making a dataset."""
         preprocessor = self._preprocessor = t2r_model.preprocessor
         self._feature_spec = as_specs(preprocessor.get_in_feature_specification(mode))
         self._label_spec = as_specs(preprocessor.get_in_label_specification(mode))
@@ -70,7 +80,7 @@ class AbstractInputGenerator(abc.ABC):
         return
 
     def create_dataset_input_fn(self, mode: str) -> Callable[..., tf.data.Dataset]:
-        """An Estimator's `input_fn`: the dataset, checked and preprocessed."""
+        """Returns an Estimator's `input_fn`, which checks and preprocesses the dataset."""
 
         def input_fn(params: Params = None) -> tf.data.Dataset:
             return self._preprocess(self._raw_dataset(mode, params), mode, params)
@@ -100,7 +110,9 @@ class AbstractInputGenerator(abc.ABC):
         left_out = [key for key in self.optional_features_read if key not in taken]
 
         @as_written
-        def preprocess(step: tf.Tensor, batch: tuple[Any, Any]) -> tuple[Any, ...]:
+        def preprocess(
+            step: tf.Tensor, batch: tuple[Structure, Structure]
+        ) -> tuple[Structure, ...]:
             with seeded(derive_seed(request.seed, "preprocess", request.shard_index), step):
                 features = flatten_spec_structure(batch[0])
                 for key in left_out:
@@ -126,3 +138,12 @@ class AbstractInputGenerator(abc.ABC):
             shard_index=params.get("shard_index", 0),
             num_shards=params.get("num_shards", 1),
         )
+
+
+@as_written
+def features_and_labels(
+    batch: Mapping[str, tf.Tensor],
+) -> tuple[TensorSpecStruct, TensorSpecStruct]:
+    """Splits a batch whose keys start with 'features/' or 'labels/'."""
+    nested = TensorSpecStruct(batch)
+    return TensorSpecStruct(nested.get("features", {})), TensorSpecStruct(nested.get("labels", {}))

@@ -2,23 +2,28 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any
 
 import gin
 
 from t2r.errors import ConfigError, ModelError, SpecError, did_you_mean
 from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
+from t2r.specs.struct import Structure
 from t2r.specs.transform import as_specs
 from t2r.specs.validate import pack
 
-SpecFn = Callable[[str], Any]
+SpecFn = Callable[[str], Structure]
 
 
 class AbstractPreprocessor(abc.ABC):
-    """Turns batches that match the `in` specs into batches that match the `out` specs.
+    """Turns batches as they are stored into batches as the model takes them.
 
-    The `in` specs describe the records and the export's inputs; the `out` specs describe what
-    the model receives. A model creates its preprocessor, and passes its own spec methods.
+    The `in` specs describe the stored data and the export's inputs. The `out` specs describe what
+    the model receives. A model creates its own preprocessor, and passes these arguments itself.
+
+    Args:
+        model_feature_specification_fn: Returns the model's feature specs for a mode.
+        model_label_specification_fn: Returns the model's label specs for a mode.
+        is_model_device_tpu: Whether the model runs on a TPU.
     """
 
     def __init__(
@@ -32,29 +37,34 @@ class AbstractPreprocessor(abc.ABC):
         self._is_model_device_tpu = is_model_device_tpu
 
     @abc.abstractmethod
-    def get_in_feature_specification(self, mode: str) -> Any: ...
+    def get_in_feature_specification(self, mode: str) -> Structure:
+        """Returns the specs of the features before preprocessing."""
 
     @abc.abstractmethod
-    def get_in_label_specification(self, mode: str) -> Any: ...
+    def get_in_label_specification(self, mode: str) -> Structure:
+        """Returns the specs of the labels before preprocessing."""
 
     @abc.abstractmethod
-    def get_out_feature_specification(self, mode: str) -> Any: ...
+    def get_out_feature_specification(self, mode: str) -> Structure:
+        """Returns the specs of the features after preprocessing."""
 
     @abc.abstractmethod
-    def get_out_label_specification(self, mode: str) -> Any: ...
+    def get_out_label_specification(self, mode: str) -> Structure:
+        """Returns the specs of the labels after preprocessing."""
 
     @abc.abstractmethod
-    def _preprocess_fn(self, features: Any, labels: Any, mode: str) -> tuple[Any, Any]:
-        """Returns (features, labels) for one batch. `labels` is None in an export."""
+    def _preprocess_fn(
+        self, features: TensorSpecStruct, labels: TensorSpecStruct | None, mode: str
+    ) -> tuple[Structure, Structure]:
+        """Transforms one batch, and returns (features, labels). `labels` is None in an export."""
 
     def preprocess(
-        self, features: Any, labels: Any, mode: str
+        self, features: Structure, labels: Structure, mode: str
     ) -> tuple[TensorSpecStruct, TensorSpecStruct | None]:
         """Runs `_preprocess_fn`, and checks what goes in and what comes out."""
         name = type(self).__name__
-        has_labels = labels is not None
         features = pack(self.get_in_feature_specification(mode), features, "The input features")
-        if has_labels:
+        if labels is not None:
             labels = pack(self.get_in_label_specification(mode), labels, "The input labels")
         result = self._preprocess_fn(features, labels, mode)
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -63,12 +73,12 @@ class AbstractPreprocessor(abc.ABC):
                 "expected (features, labels)."
             )
         features = pack(self.get_out_feature_specification(mode), result[0], f"{name}'s features")
-        if not has_labels and result[1] is None:
+        if labels is None and result[1] is None:
             return features, None
         return features, pack(self.get_out_label_specification(mode), result[1], f"{name}'s labels")
 
 
-def _no_model(mode: str) -> Any:
+def _no_model(mode: str) -> Structure:
     raise ConfigError(
         "This preprocessor was made without a model's specs. Give the class to the model, as in "
         "preprocessor_cls=MyPreprocessor, and pass its arguments on to super().__init__()."
@@ -77,23 +87,30 @@ def _no_model(mode: str) -> Any:
 
 @gin.configurable(module="t2r.preprocessors")
 class SpecTransformationPreprocessor(AbstractPreprocessor):
-    """Gives the model its own specs, from stored specs that differ in a few places.
+    """A base for preprocessors whose stored specs differ from the model's in only a few places.
 
-    Override `_transform_in_feature_specification`, `_transform_in_label_specification` or both,
-    and `_preprocess_fn`.
+    The `out` specs are the model's. A subclass says how the stored specs differ by overriding
+    `_transform_in_feature_specification`, `_transform_in_label_specification` or both, and
+    converts the tensors in `_preprocess_fn`.
     """
 
-    def update_spec(self, tensor_spec_struct: TensorSpecStruct, key: str, **changes: Any) -> None:
-        """Changes the arguments of one spec in place, as in `dtype=tf.uint8`."""
+    def update_spec(
+        self, tensor_spec_struct: TensorSpecStruct, key: str, **changes: object
+    ) -> None:
+        """Replaces the spec at `key` by a copy with `changes`, such as `dtype=tf.uint8`."""
         if key not in tensor_spec_struct:
             hint = did_you_mean(key, tensor_spec_struct)
             raise SpecError(f"No spec '{key}' among {list(tensor_spec_struct)}.{hint}")
         tensor_spec_struct[key] = ExtendedTensorSpec.from_spec(tensor_spec_struct[key], **changes)
 
-    def _transform_in_feature_specification(self, tensor_spec_struct: TensorSpecStruct) -> Any:
+    def _transform_in_feature_specification(
+        self, tensor_spec_struct: TensorSpecStruct
+    ) -> Structure:
+        """Given a copy of the model's feature specs, returns those of the stored features."""
         return tensor_spec_struct
 
-    def _transform_in_label_specification(self, tensor_spec_struct: TensorSpecStruct) -> Any:
+    def _transform_in_label_specification(self, tensor_spec_struct: TensorSpecStruct) -> Structure:
+        """Given a copy of the model's label specs, returns those of the stored labels."""
         return tensor_spec_struct
 
     def get_in_feature_specification(self, mode: str) -> TensorSpecStruct:
@@ -110,10 +127,12 @@ class SpecTransformationPreprocessor(AbstractPreprocessor):
     def get_out_label_specification(self, mode: str) -> TensorSpecStruct:
         return as_specs(self._model_label_specification_fn(mode))
 
-    def _preprocess_fn(self, features: Any, labels: Any, mode: str) -> tuple[Any, Any]:
+    def _preprocess_fn(
+        self, features: TensorSpecStruct, labels: TensorSpecStruct | None, mode: str
+    ) -> tuple[Structure, Structure]:
         return features, labels
 
 
 @gin.configurable(module="t2r.preprocessors")
 class NoOpPreprocessor(SpecTransformationPreprocessor):
-    """The default: the records hold exactly what the model takes."""
+    """The default preprocessor, which passes batches to the model unchanged."""

@@ -1,37 +1,38 @@
-"""Halves what crosses to a TPU."""
-
-from typing import Any
+"""Casts batches to bfloat16, which halves the data sent to a TPU."""
 
 from t2r.compat import PREDICT
 from t2r.preprocessors.base import AbstractPreprocessor
-from t2r.specs import cast_float32_to_bfloat16
+from t2r.specs import TensorSpecStruct, cast_float32_to_bfloat16
+from t2r.specs.struct import Structure
 
 
 class Bfloat16Preprocessor(AbstractPreprocessor):
-    """Follows another preprocessor, and casts its float32 outputs, except in PREDICT."""
+    """Runs `inner`, then casts its float32 outputs to bfloat16, except in PREDICT."""
 
     def __init__(self, inner: AbstractPreprocessor) -> None:
         super().__init__(is_model_device_tpu=True)
         self._inner = inner
 
-    def get_in_feature_specification(self, mode: str) -> Any:
+    def get_in_feature_specification(self, mode: str) -> Structure:
         return self._inner.get_in_feature_specification(mode)
 
-    def get_in_label_specification(self, mode: str) -> Any:
+    def get_in_label_specification(self, mode: str) -> Structure:
         return self._inner.get_in_label_specification(mode)
 
-    def get_out_feature_specification(self, mode: str) -> Any:
+    def get_out_feature_specification(self, mode: str) -> Structure:
         return _cast(self._inner.get_out_feature_specification(mode), mode)
 
-    def get_out_label_specification(self, mode: str) -> Any:
+    def get_out_label_specification(self, mode: str) -> Structure:
         return _cast(self._inner.get_out_label_specification(mode), mode)
 
-    def _preprocess_fn(self, features: Any, labels: Any, mode: str) -> tuple[Any, Any]:
+    def _preprocess_fn(
+        self, features: TensorSpecStruct, labels: TensorSpecStruct | None, mode: str
+    ) -> tuple[Structure, Structure]:
         features, labels = self._inner.preprocess(features, labels, mode)
         return _cast(features, mode), _cast(labels, mode)
 
 
-def _cast(structure: Any, mode: str) -> Any:
+def _cast(structure: Structure, mode: str) -> Structure:
     return (
         structure if mode == PREDICT or structure is None else cast_float32_to_bfloat16(structure)
     )

@@ -21,12 +21,13 @@ _QUARTER_TURN = np.array([[0, 0, 0], [0, 0, -1], [0, 1, 0]], "f")
 
 
 def center_crop(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
+    """Cuts a (height, width) of `size` out of the middle of each image."""
     top, left = (margin // 2 for margin in _margins(images, size))
     return images[..., top : top + size[0], left : left + size[1], :]
 
 
 def random_crop(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
-    """Cuts each example at a place of its own."""
+    """Cuts a (height, width) of `size` out of each example, at a random place."""
     corners = tf.cast(_random_corners(images, size), tf.int32)
     for side in range(2):
         wanted = corners[:, side, None] + tf.range(size[side])
@@ -53,7 +54,7 @@ def random_resized_crop(
 
 
 def resize(images: tf.Tensor, size: Sequence[int], method: str = "bilinear") -> tf.Tensor:
-    """Resizes by a method of `tf.image.resize`, to float32 on the scale of the input."""
+    """Resizes to (height, width) by a `tf.image.resize` method. Returns float32, not rescaled."""
     if tuple(images.shape[-3:-1]) == tuple(size):
         return tf.cast(images, tf.float32)
     frames = tf.image.resize(tf.reshape(images, [-1, *images.shape[-3:]]), size, method)
@@ -67,10 +68,11 @@ def color_jitter(
     saturation: float = 0.0,
     hue: float = 0.0,
 ) -> tf.Tensor:
-    """Changes the colours of RGB images, each amount by up to so much either way.
+    """Randomly changes the colours of RGB images whose values run from 0 to 1.
 
-    `brightness` is added. `contrast` and `saturation` scale by 1 plus the amount, about middle
-    grey and about each pixel's grey. `hue` is a share of a full turn.
+    Each argument is the largest change in either direction. `brightness` is added. `contrast`
+    scales the distance from middle grey by 1 plus the change, and `saturation` the distance from
+    the pixel's own grey. `hue` is a share of the colour circle.
     """
 
     def draw(limit: float) -> tf.Tensor:

@@ -10,25 +10,32 @@ from t2r.errors import ConfigError, did_you_mean
 from t2r.preprocessors import image_ops
 from t2r.preprocessors.base import SpecTransformationPreprocessor
 from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
+from t2r.specs.struct import Structure
 
 Size = Sequence[int]
 
-_SMALLEST_SIDE = 8
+SMALLEST_IMAGE_SIDE = 8  # Anything smaller is taken for a table of numbers.
 
 
 @gin.configurable(module="t2r.preprocessors")
 class ImagePreprocessor(SpecTransformationPreprocessor):
     """Crops each image, resizes it to the model's spec and, in training, adds noise.
 
-    Evaluation and exports take the centre crop, and add no noise. Dtypes stay as they are.
+    Training crops at a random place. Evaluation and exports crop the centre, and add no noise.
+    Dtypes stay as they are. Colour changes apply to RGB images, and depth noise to one-channel
+    images that are not uint8. Each amount is from 0 (off) to 1.
 
     Args:
-        stored_size: The (height, width) in the data and at the export's inputs, for all images
-            or by key. By default it is the model's.
-        crop: A (height, width), or a share of each side such as 0.9.
-        brightness, contrast, saturation, hue: For RGB images; see `color_jitter`.
-        depth_stddev, depth_dropout: For one-channel images that are not uint8; see `depth_noise`.
-        keys: The features to treat. By default, all that are shaped like images.
+        stored_size: The (height, width) of the images in the data and at the export's inputs, or a
+            dict of those by key. By default it is the size in the model's spec.
+        crop: The (height, width) to cut out, or a share of each side such as 0.9.
+        brightness: The most that is added to or taken from a colour, where white is 1.
+        contrast: The largest relative change in contrast.
+        saturation: The largest relative change in saturation.
+        hue: The largest change in hue, as a share of the colour circle.
+        depth_stddev: The standard deviation of the relative error given to each depth pixel.
+        depth_dropout: The share of depth pixels that are set to 0.
+        keys: The features to transform. By default, all that are shaped like images.
     """
 
     def __init__(
@@ -53,7 +60,9 @@ class ImagePreprocessor(SpecTransformationPreprocessor):
         if isinstance(crop, int | float) and not 0 < crop <= 1:
             raise ConfigError(f"crop is {crop}; expected a share in (0, 1], or (height, width).")
 
-    def _transform_in_feature_specification(self, tensor_spec_struct: TensorSpecStruct) -> Any:
+    def _transform_in_feature_specification(
+        self, tensor_spec_struct: TensorSpecStruct
+    ) -> Structure:
         for key in self._image_keys(tensor_spec_struct):
             sizes = self._stored_size
             if size := sizes.get(key) if isinstance(sizes, Mapping) else sizes:
@@ -61,7 +70,9 @@ class ImagePreprocessor(SpecTransformationPreprocessor):
                 self.update_spec(tensor_spec_struct, key, shape=(*window, *size, channels))
         return tensor_spec_struct
 
-    def _preprocess_fn(self, features: Any, labels: Any, mode: str) -> tuple[Any, Any]:
+    def _preprocess_fn(
+        self, features: TensorSpecStruct, labels: TensorSpecStruct | None, mode: str
+    ) -> tuple[Structure, Structure]:
         specs = self.get_out_feature_specification(mode)
         for key in self._image_keys(specs):
             if key in features:
@@ -111,6 +122,6 @@ def is_image(spec: ExtendedTensorSpec) -> bool:
         spec.dtype in (tf.uint8, tf.uint16, tf.float32)
         and (shape.rank or 0) >= 3
         and shape[-3:].is_fully_defined()
-        and min(shape[-3:-1]) >= _SMALLEST_SIDE
+        and min(shape[-3:-1]) >= SMALLEST_IMAGE_SIDE
         and shape[-1] in (1, 3, 4)
     )

@@ -1,4 +1,4 @@
-"""Tensor specs: one description that drives parsing, checks, serving inputs and test data."""
+"""Specs describe a model's tensors. Parsing, checks, serving inputs and test data follow them."""
 
 from t2r.specs.make import make_constant_numpy, make_placeholders, make_random_numpy
 from t2r.specs.spec import ExtendedTensorSpec

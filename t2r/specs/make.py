@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from t2r.compat import tf, tf1
 from t2r.specs.spec import ExtendedTensorSpec, example_shape
-from t2r.specs.struct import TensorSpecStruct
+from t2r.specs.struct import Structure, TensorSpecStruct
 from t2r.specs.transform import as_specs, batch_dimensions
 
 
@@ -17,9 +17,12 @@ def op_name(key: str) -> str:
     return re.sub(r"[^A-Za-z0-9_./-]", "_", key).lstrip("_/-") or "input"
 
 
-def make_placeholders(spec_structure: Any, batch_size: int | None = None) -> TensorSpecStruct:
-    """A placeholder for each spec, with a batch dimension: of any size for None, none for -1."""
-    batch = [None] if batch_size is None else [batch_size] * (batch_size > 0)
+def make_placeholders(spec_structure: Structure, batch_size: int | None = None) -> TensorSpecStruct:
+    """Makes a placeholder for each spec, with a leading batch dimension of `batch_size`.
+
+    A `batch_size` of None accepts batches of any size, and -1 leaves the dimension out.
+    """
+    batch = [batch_size] if batch_size is None or batch_size > 0 else []
     placeholders = TensorSpecStruct()
     for key, spec in as_specs(spec_structure).items():
         shape = tf.TensorShape(batch).concatenate(example_shape(spec))
@@ -28,7 +31,7 @@ def make_placeholders(spec_structure: Any, batch_size: int | None = None) -> Ten
 
 
 def _make_arrays(
-    spec_structure: Any,
+    spec_structure: Structure,
     batch_size: int | None,
     sequence_length: int,
     fill: Callable[[ExtendedTensorSpec, list[int]], np.ndarray],
@@ -48,27 +51,27 @@ def _make_arrays(
 
 
 def sequence_of(key: str, specs: TensorSpecStruct) -> str | None:
-    """The key `K` if `key` is `K_length` and `K` is a sequence, whose lengths it then holds."""
+    """If `key` is 'K_length' and holds the lengths of the sequence 'K', returns 'K'."""
     stem = key.removesuffix("_length")
     spec = specs.get(stem) if stem != key else None
     return stem if isinstance(spec, ExtendedTensorSpec) and spec.is_sequence else None
 
 
 def integer_limit(spec: ExtendedTensorSpec) -> int:
-    """What random integers for `spec` stay below."""
+    """The exclusive upper bound of random integers for `spec`."""
     return spec.dtype.max + 1 if spec.dtype in (tf.uint8, tf.uint16) else 2
 
 
 def make_random_numpy(
-    spec_structure: Any,
+    spec_structure: Structure,
     batch_size: int | None = 2,
     sequence_length: int = 3,
     seed: int | None = None,
 ) -> TensorSpecStruct:
-    """A random array for each spec. Unknown dimensions get `sequence_length`.
+    """Makes a random array for each spec. Unknown dimensions have the size `sequence_length`.
 
     Floats lie in [0, 1) and pixels span their dtype. Other integers are 0 or 1, so that they
-    are valid as classes and indices. A `batch_size` of None makes one example.
+    are valid as classes and indices. A `batch_size` of None leaves the batch dimension out.
     """
     rng = np.random.default_rng(seed)
 
@@ -81,9 +84,12 @@ def make_random_numpy(
 
 
 def make_constant_numpy(
-    spec_structure: Any, constant_value: Any, batch_size: int | None = 2, sequence_length: int = 3
+    spec_structure: Structure,
+    constant_value: ArrayLike,
+    batch_size: int | None = 2,
+    sequence_length: int = 3,
 ) -> TensorSpecStruct:
-    """An array full of `constant_value` for each spec, shaped as by `make_random_numpy`."""
+    """Makes an array full of `constant_value` for each spec, shaped as by `make_random_numpy`."""
     return _make_arrays(
         spec_structure, batch_size, sequence_length, lambda _, shape: np.full(shape, constant_value)
     )

@@ -1,8 +1,10 @@
 """The description of one tensor."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from t2r.compat import tf
 from t2r.errors import SpecError
@@ -23,32 +25,35 @@ class ExtendedTensorSpec(tf.TensorSpec):
     """A `tf.TensorSpec` that also says how the tensor is stored.
 
     Args:
-        shape: Of one example, without the batch dimension. For a sequence, of one step.
-        dtype: What the model receives. Records hold float32, int64 or bytes, which are cast.
-        name: The field in the record; by default the spec's key.
+        shape: The shape of one example, without the batch dimension. For a sequence, it is the
+            shape of one step.
+        dtype: The dtype that the model receives. Stored numbers are cast to it.
+        name: The field of the record to read. By default it is the spec's key in its structure.
         is_optional: Whether the tensor may be absent.
         is_sequence: Whether it is a feature list of a `SequenceExample`. It then has a time
             dimension after the batch dimension, padded with zeros to the batch's longest.
         is_extracted: Whether the spec was read off a tensor, and so includes its batch dimension.
-        data_format: 'jpeg' or 'png' for an encoded image, whose shape ends in (H, W, C).
-        dataset_key: Which dataset of a `dataset_map` holds it.
-        varlen_default_value: Lets the first dimension vary between records. A record is padded
-            with this value, or cut, to `shape[0]`; if that is None, to the batch's longest.
+        data_format: 'jpeg' or 'png' if the record holds an image file to decode. The shape must
+            then end in (height, width, channels).
+        dataset_key: Which dataset of the input generator's `dataset_map` holds the tensor.
+        varlen_default_value: The padding for a tensor whose first dimension varies between
+            records. Each is padded or cut to `shape[0]`, or padded to the batch's longest if that
+            is None.
     """
 
     __slots__ = tuple(f"_{name}" for name in _EXTRAS)
 
     def __init__(
         self,
-        shape: Any,
-        dtype: Any,
+        shape: int | Iterable[int | None] | tf.TensorShape | None,
+        dtype: tf.DType | DTypeLike,
         name: str | None = None,
         is_optional: bool | None = None,
         is_sequence: bool = False,
         is_extracted: bool = False,
         data_format: str | None = None,
         dataset_key: str | None = None,
-        varlen_default_value: Any = None,
+        varlen_default_value: ArrayLike | None = None,
     ) -> None:
         try:
             super().__init__([shape] if isinstance(shape, int) else shape, dtype, name)
@@ -80,7 +85,7 @@ class ExtendedTensorSpec(tf.TensorSpec):
 
     @classmethod
     def from_spec(cls, spec: tf.TensorSpec, **changes: Any) -> "ExtendedTensorSpec":
-        """A copy of any `tf.TensorSpec`, with `changes` to the constructor's arguments."""
+        """Copies any `tf.TensorSpec`, replacing the constructor arguments named in `changes`."""
         arguments = {
             name: getattr(spec, name)
             for name in ("shape", "dtype", "name", *_EXTRAS)
@@ -89,26 +94,29 @@ class ExtendedTensorSpec(tf.TensorSpec):
         return cls(**arguments | changes)
 
     @classmethod
-    def from_tensor(cls, tensor: Any, name: str | None = None) -> "ExtendedTensorSpec":
-        """The spec of a tensor or an array, with all of its dimensions."""
-        if not tf.is_tensor(tensor):
-            tensor = np.asarray(tensor)
-        is_text = isinstance(tensor, np.ndarray) and tensor.dtype.kind in "OSU"
-        return cls(tensor.shape, tf.string if is_text else tensor.dtype, name, is_extracted=True)
+    def from_tensor(
+        cls, tensor: tf.Tensor | ArrayLike, name: str | None = None
+    ) -> "ExtendedTensorSpec":
+        """Describes a tensor or an array. The shape keeps the batch dimension."""
+        value: tf.Tensor = tensor if tf.is_tensor(tensor) else np.asarray(tensor)
+        is_text = isinstance(value, np.ndarray) and value.dtype.kind in "OSU"
+        return cls(value.shape, tf.string if is_text else value.dtype, name, is_extracted=True)
 
     @classmethod
-    def to_spec(cls, value: Any) -> "ExtendedTensorSpec":
-        """The spec of a spec, tensor or array."""
+    def to_spec(
+        cls, value: tf.TensorSpec | StoredSpec | tf.Tensor | ArrayLike
+    ) -> "ExtendedTensorSpec":
+        """Converts any spec, tensor or array to an `ExtendedTensorSpec`."""
         if isinstance(value, cls):
             return value
         is_spec = isinstance(value, tf.TensorSpec | StoredSpec)
         return cls.from_spec(value) if is_spec else cls.from_tensor(value)
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[object, ...]:
         extras = (getattr(self, name) for name in _EXTRAS)
         return (self.shape, self.dtype, self.name, *extras)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), self._arguments()
 
     def __eq__(self, other: object) -> bool:

@@ -1,33 +1,37 @@
 """A nested structure of specs or tensors, held as one flat mapping."""
 
 import copy
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 from t2r.errors import SpecError, did_you_mean
 
+# Mappings, named tuples and lists, nested in any way, of specs, tensors or arrays. None is empty.
+Structure = Mapping[str, object] | Sequence[object] | None
 
-def _is_namedtuple(value: Any) -> bool:
-    return isinstance(value, tuple) and hasattr(value, "_asdict")
+
+def _named_tuple_as_dict(value: object) -> object:
+    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else value
 
 
 class TensorSpecStruct(MutableMapping[str, Any]):
-    """An ordered mapping with `/`-joined keys, whose sub-structures are live views.
+    """An ordered mapping of specs, tensors or arrays that is both flat and nested.
 
-    `struct.state.image`, `struct["state"]["image"]` and `struct["state/image"]` are one entry.
-    Reach a key that is also a mapping's method, such as `values`, with brackets.
+    `struct.state.image`, `struct["state"]["image"]` and `struct["state/image"]` are the same entry.
+    Iteration gives the flat keys. `struct.state` is a view: changing it changes `struct`. Use
+    brackets for a key that is also the name of a method, such as `values`.
     """
 
     __slots__ = ("_branches", "_leaves", "_prefix")
-    _leaves: dict[str, Any]
+    _leaves: dict[str, object]
     _branches: set[str]  # Remembered, so that an empty sub-structure can be filled later.
     _prefix: str
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, **kwargs: object) -> None:
         self._share({}, set(), "")
         self.update(*args, **kwargs)
 
-    def _share(self, leaves: dict[str, Any], branches: set[str], prefix: str) -> None:
+    def _share(self, leaves: dict[str, object], branches: set[str], prefix: str) -> None:
         object.__setattr__(self, "_leaves", leaves)
         object.__setattr__(self, "_branches", branches)
         object.__setattr__(self, "_prefix", prefix)
@@ -42,7 +46,7 @@ class TensorSpecStruct(MutableMapping[str, Any]):
         view._share(self._leaves, self._branches, f"{path}/")
         return view
 
-    def __setitem__(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: object) -> None:
         path = f"{self._prefix}{key}"
         parts = path.split("/")
         if not all(parts):
@@ -51,8 +55,7 @@ class TensorSpecStruct(MutableMapping[str, Any]):
         for parent in parents:
             if parent in self._leaves:
                 raise SpecError(f"Cannot add '{path}': '{parent}' is a tensor, not a structure.")
-        if _is_namedtuple(value):
-            value = value._asdict()
+        value = _named_tuple_as_dict(value)
         children = list(value.items()) if isinstance(value, Mapping) else None
         if path in self._branches or (children is not None and path in self._leaves):
             del self[key]
@@ -89,35 +92,34 @@ class TensorSpecStruct(MutableMapping[str, Any]):
             hint = did_you_mean(name, {key.partition("/")[0] for key in self})
             raise AttributeError(f"No key '{name}' among {list(self)}.{hint}") from None
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         self[name] = value
 
     def __delattr__(self, name: str) -> None:
         del self[name]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.to_dict(),)
 
     def __repr__(self) -> str:
         return f"TensorSpecStruct({self.to_dict()!r})"
 
     def copy(self) -> "TensorSpecStruct":
-        """A structure of its own, with the same entries."""
+        """Returns a shallow copy, whose keys can be changed without affecting this structure."""
         return copy.copy(self)
 
     def to_dict(self) -> dict[str, Any]:
-        """A plain, flat dict."""
+        """Returns the entries as a plain dict with flat keys."""
         return dict(self.items())
 
 
-def flatten_spec_structure(spec_structure: Any) -> TensorSpecStruct:
-    """Copies nested mappings, named tuples and lists into a flat structure, without the Nones."""
+def flatten_spec_structure(spec_structure: Structure) -> TensorSpecStruct:
+    """Copies nested mappings, named tuples and lists into a `TensorSpecStruct`, dropping Nones."""
     flat = TensorSpecStruct()
 
-    def add(path: str, value: Any) -> None:
-        if _is_namedtuple(value):
-            value = value._asdict()
-        elif isinstance(value, list | tuple):
+    def add(path: str, value: object) -> None:
+        value = _named_tuple_as_dict(value)
+        if isinstance(value, list | tuple):
             value = dict(enumerate(value))
         if isinstance(value, Mapping):
             for key, child in value.items():

@@ -1,11 +1,9 @@
 """Checks of tensors, arrays or specs against specs. An error lists every offending key."""
 
-from typing import Any
-
 from t2r.compat import tf
 from t2r.errors import SpecError, did_you_mean
 from t2r.specs.spec import ExtendedTensorSpec, example_shape
-from t2r.specs.struct import TensorSpecStruct, flatten_spec_structure
+from t2r.specs.struct import Structure, TensorSpecStruct, flatten_spec_structure
 from t2r.specs.transform import as_specs
 
 
@@ -29,7 +27,9 @@ def _mismatch(expected: ExtendedTensorSpec, actual: ExtendedTensorSpec, ignore_b
     return f"expected {expected.dtype.name} {shown}, got {actual.dtype.name} {shapes[0]}"
 
 
-def _check(expected: Any, actual: Any, ignore_batch: bool, exact: bool, subject: str) -> None:
+def _check(
+    expected: Structure, actual: Structure, ignore_batch: bool, exact: bool, subject: str
+) -> None:
     wanted, found = as_specs(expected), as_specs(actual).to_dict()
     extra = [key for key in found if key not in set(wanted)]
     problems = {}
@@ -49,7 +49,9 @@ def _check(expected: Any, actual: Any, ignore_batch: bool, exact: bool, subject:
         raise SpecError("\n".join([f"{subject} do not match their specs:", *lines]))
 
 
-def pack(expected: Any, actual: Any, subject: str, ignore_batch: bool = True) -> TensorSpecStruct:
+def pack(
+    expected: Structure, actual: Structure, subject: str, ignore_batch: bool = True
+) -> TensorSpecStruct:
     """`validate_and_pack`, with an error that calls the tensors `subject`."""
     _check(expected, actual, ignore_batch, exact=False, subject=subject)
     found = flatten_spec_structure(actual).to_dict()
@@ -66,28 +68,33 @@ def pack(expected: Any, actual: Any, subject: str, ignore_batch: bool = True) ->
 
 
 def assert_equal(
-    expected_tensors_or_spec: Any, actual_tensors_or_spec: Any, ignore_batch: bool = False
+    expected_tensors_or_spec: Structure,
+    actual_tensors_or_spec: Structure,
+    ignore_batch: bool = False,
 ) -> None:
-    """Raises a `SpecError` unless both have the same keys, dtypes and shapes."""
+    """Raises a `SpecError` unless both structures have the same keys, dtypes and shapes.
+
+    With `ignore_batch`, the tensors have a leading batch dimension, of any size, that specs lack.
+    """
     _check(expected_tensors_or_spec, actual_tensors_or_spec, ignore_batch, True, "The tensors")
 
 
 def assert_required(
-    expected_spec: Any, actual_tensors_or_spec: Any, ignore_batch: bool = False
+    expected_spec: Structure, actual_tensors_or_spec: Structure, ignore_batch: bool = False
 ) -> None:
     """Like `assert_equal`, but optional keys may be absent and further keys may be present."""
     _check(expected_spec, actual_tensors_or_spec, ignore_batch, False, "The tensors")
 
 
 def validate_and_pack(
-    expected_spec: Any, actual_tensors_or_spec: Any, ignore_batch: bool = False
+    expected_spec: Structure, actual_tensors_or_spec: Structure, ignore_batch: bool = False
 ) -> TensorSpecStruct:
-    """Checks as `assert_required` does, and returns the entries that the specs name."""
+    """Checks as `assert_required` does, and returns only the entries that have a spec."""
     return pack(expected_spec, actual_tensors_or_spec, "The tensors", ignore_batch)
 
 
 def validate_and_flatten(
-    expected_spec: Any, actual_tensors_or_spec: Any, ignore_batch: bool = False
+    expected_spec: Structure, actual_tensors_or_spec: Structure, ignore_batch: bool = False
 ) -> TensorSpecStruct:
     """The same as `validate_and_pack`, since a `TensorSpecStruct` is both flat and nested."""
     return validate_and_pack(expected_spec, actual_tensors_or_spec, ignore_batch)

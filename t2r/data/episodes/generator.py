@@ -4,19 +4,17 @@ import fractions
 import functools
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import gin
 import numpy as np
 
 from t2r.compat import TRAIN, tf
-from t2r.compat.graphs import as_written
 from t2r.data import order
 from t2r.data.episodes.index import EpisodeIndex
 from t2r.data.episodes.samples import Sampler, stored_key
 from t2r.data.episodes.store import EpisodeStore
-from t2r.data.episodes.stream import Samples, SampleStream
-from t2r.data.generator import AbstractInputGenerator, Params, Request
+from t2r.data.episodes.stream import SampleStream
+from t2r.data.generator import AbstractInputGenerator, Params, Request, features_and_labels
 from t2r.errors import ConfigError, DataError
 from t2r.files import PathLike
 from t2r.log import logger
@@ -172,9 +170,3 @@ class EpisodeInputGenerator(AbstractInputGenerator):
         if message not in self._reported:
             self._reported.add(message)
             logger.warning(message)
-
-
-@as_written
-def features_and_labels(samples: Samples) -> tuple[Any, Any]:
-    nested = TensorSpecStruct(samples)
-    return TensorSpecStruct(nested.get("features", {})), TensorSpecStruct(nested.get("labels", {}))

@@ -8,10 +8,10 @@ import gin
 import numpy as np
 
 from t2r.compat import TRAIN, tf
-from t2r.data.episodes.generator import EpisodeInputGenerator, features_and_labels
+from t2r.data.episodes.generator import EpisodeInputGenerator
 from t2r.data.episodes.index import EpisodeIndex
 from t2r.data.episodes.stream import SampleStream
-from t2r.data.generator import Request
+from t2r.data.generator import Request, features_and_labels
 from t2r.errors import ConfigError, require_counts
 from t2r.numerics.seeds import derive_seed
 

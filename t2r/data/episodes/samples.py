@@ -7,22 +7,32 @@ A window that would leave its episode repeats the step at the edge, and `KEY_mas
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Protocol
 
 import numpy as np
 
 from t2r.compat import tf
 from t2r.data.episodes.columns import Column
-from t2r.data.episodes.schema import STEPS, Feature
-from t2r.data.episodes.store import EpisodeStore
+from t2r.data.episodes.schema import STEPS, Feature, Schema
 from t2r.errors import DataError, did_you_mean
 from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
 
 MASK_SUFFIX = "_mask"
 
 
+class HasSchema(Protocol):
+    """All that sampling needs of a store: what its episodes hold, and its path for messages."""
+
+    @property
+    def path(self) -> str: ...
+
+    @property
+    def schema(self) -> Schema: ...
+
+
 @dataclasses.dataclass(frozen=True)
 class Cut:
-    """What one spec takes: `column` at `offsets` from the current step, or else their mask."""
+    """What one spec reads: `column` at `offsets` from the current step. A mask has no column."""
 
     spec: ExtendedTensorSpec
     column: Column | None
@@ -30,9 +40,9 @@ class Cut:
 
 
 class Sampler:
-    """Makes samples of one store. `specs` has the model's, under 'features' and 'labels'."""
+    """Cuts samples out of a store's episodes. `specs` has 'features' and 'labels'."""
 
-    def __init__(self, store: EpisodeStore, specs: TensorSpecStruct) -> None:
+    def __init__(self, store: HasSchema, specs: TensorSpecStruct) -> None:
         self._cuts: dict[str, Cut] = {}
         problems = []
         for key, spec in specs.items():
@@ -90,7 +100,7 @@ class Sampler:
         return finished
 
 
-def stored_key(store: EpisodeStore, key: str, spec: ExtendedTensorSpec) -> str | None:
+def stored_key(store: HasSchema, key: str, spec: ExtendedTensorSpec) -> str | None:
     """The step key that a spec reads, or is the mask of; None if the store lacks it."""
     name = _name(key, spec)
     candidates = name, name.removeprefix(STEPS), name.removesuffix(MASK_SUFFIX)
@@ -101,7 +111,7 @@ def _name(key: str, spec: ExtendedTensorSpec) -> str:
     return spec.name or key.partition("/")[2]
 
 
-def _cut(store: EpisodeStore, key: str, spec: ExtendedTensorSpec) -> Cut:
+def _cut(store: HasSchema, key: str, spec: ExtendedTensorSpec) -> Cut:
     name, source = _name(key, spec), stored_key(store, key, spec)
     if name in store.schema.unreadable:
         raise DataError(f"'{name}' is of a kind that t2r cannot decode. Leave it out.")

@@ -9,7 +9,7 @@ import gin
 from t2r.compat import TRAIN, tf
 from t2r.compat.graphs import as_written
 from t2r.data import order
-from t2r.data.generator import AbstractInputGenerator, Params, Request
+from t2r.data.generator import AbstractInputGenerator, Params, Request, features_and_labels
 from t2r.data.records import diagnosis, tfrecord
 from t2r.data.records.parsing import fields_by_dataset, parse_records
 from t2r.data.records.table import RecordTable, block_shuffle
@@ -187,11 +187,6 @@ def _one_pass(tables: Tables, batch_size: int) -> tf.data.Dataset:
     return tf.data.Dataset.zip({key: stream.batch(batch_size) for key, stream in streams.items()})
 
 
-def _split(batch: TensorSpecStruct) -> tuple[TensorSpecStruct, TensorSpecStruct]:
-    features, labels = (TensorSpecStruct(batch.get(part, {})) for part in ("features", "labels"))
-    return features, labels
-
-
 def _parsed(
     records: tf.data.Dataset, specs: TensorSpecStruct, batch_size: int | None = None
 ) -> tf.data.Dataset:
@@ -200,7 +195,7 @@ def _parsed(
         batch = parse_records(specs, serialized)
         for value in batch.values():
             value.set_shape([batch_size, *value.shape[1:]])
-        return _split(batch)
+        return features_and_labels(batch)
 
     return records.map(parse, tf.data.AUTOTUNE, deterministic=True)
 
