@@ -1,13 +1,19 @@
-"""Makes importing TensorFlow quicker."""
+"""Imports TensorFlow, and checks its version."""
 
 import contextlib
 import gc
 from collections.abc import Iterator
+from types import ModuleType
+
+from t2r.errors import InstallError
+from t2r.log import logger
+
+TESTED = ((2, 15), (2, 22))
 
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """An import makes a million objects that stay, which Python would search again and again."""
+    """Speeds up a large import, whose new objects the garbage collector would keep searching."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -15,3 +21,36 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def load_tensorflow() -> ModuleType:
+    try:
+        with collector_paused():
+            import tensorflow
+    except ModuleNotFoundError as error:
+        if error.name != "tensorflow":
+            raise
+        raise InstallError(
+            "This part of t2r needs TensorFlow, which is not installed. Install t2r with its "
+            "dependencies (without --no-deps)."
+        ) from error
+    from tensorflow.python.util import deprecation, module_wrapper
+
+    # All of graph mode is deprecated, so these warnings tell a user of t2r nothing.
+    deprecation._PRINT_DEPRECATION_WARNINGS = False
+    module_wrapper._PER_MODULE_WARNING_LIMIT = 0
+    return tensorflow
+
+
+def check_version(version: str) -> tuple[int, int]:
+    """Returns (major, minor). Refuses what cannot work, and warns of what was never tried."""
+    major, minor = (int(part) for part in version.split(".")[:2])
+    if (major, minor) not in TESTED:
+        message = (
+            f"TensorFlow {version} is installed, and t2r is tested on 2.15 and 2.22 only. "
+            "Run: pip install 'tensorflow==2.22.*' 'tf-keras==2.22.*'"
+        )
+        if not TESTED[0] < (major, minor) < (3, 0):
+            raise InstallError(message)
+        logger.warning(message)
+    return major, minor

@@ -1,12 +1,11 @@
 """Loads a config, and makes the model that it names."""
 
-import contextlib
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import gin
 
 from t2r import files, serving
+from t2r.compat.gin import explaining_gin
 from t2r.config.imports import add_module_path
 from t2r.config.parsing import parse_gin
 from t2r.config.state import bound_value
@@ -67,30 +66,3 @@ def configured_model() -> AbstractT2RModel:
             "it. Pass --gin_configs with a file that does."
         )
     return require_instance(model, AbstractT2RModel, "t2r_model")
-
-
-@contextlib.contextmanager
-def explaining_gin() -> Iterator[None]:
-    """A binding that was left out is the user's mistake, though gin reports it like a bug."""
-    try:
-        yield
-    except (RuntimeError, TypeError) as error:
-        text = str(error)
-        if abstract := re.match(r"Can't instantiate abstract class .*", text):
-            raise ConfigError(f"{abstract[0]}. Define what is missing.") from error
-        if "In call to configurable 'create_default_exporters'" in text and "'t2r_model'" in text:
-            raise ConfigError(
-                "Write create_exporters_fn = @create_default_exporters without parentheses."
-            ) from error
-        required = re.search(r"Required bindings for `(.+)` not provided in config: (\[.*\])", text)
-        unset = re.search(
-            r"missing \d+ required.*\n +No values supplied by Gin or caller for arguments: (\[.+\])"
-            r"(?:\n.*){2}\n +In call to configurable '(.+?)'",
-            text,
-        )
-        if not required and not unset:
-            raise
-        name, parameters = required.groups() if required else unset.groups()[::-1]  # type: ignore[union-attr]
-        raise ConfigError(
-            f"{name} needs a value for {parameters}. Bind it: {name}.PARAMETER = ..."
-        ) from error
