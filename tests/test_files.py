@@ -1,13 +1,14 @@
-"""Paths as people type them."""
+"""Paths as people type them, and file operations on a disk and on a bucket."""
 
 import os
 
 import pytest
 
 from t2r import files
+from t2r.compat import tf
 from t2r.data.episodes.store import EpisodeStore
 from t2r.data.records.tfrecord import find_files
-from t2r.errors import ConfigError, DataError
+from t2r.errors import ConfigError, DataError, StorageError
 
 NFC, NFD = "d\u00e9mos", "de\u0301mos"
 
@@ -71,3 +72,57 @@ def test_a_path_that_names_nothing_gets_a_hint(tmp_path, typed, hint):
 def test_a_path_that_tensorflow_cannot_spell_is_refused(take):
     with pytest.raises(ConfigError, match="needs UTF-8 paths"):
         take(os.fsdecode(b"/d\xe9mos"))
+
+
+@pytest.fixture(params=["disk", "bucket"])
+def root(request, tmp_path):
+    return str(tmp_path) if request.param == "disk" else f"ram://{tmp_path.name}"
+
+
+def test_files_are_written_listed_moved_and_removed(root):
+    files.write_keeping_old(f"{root}/a/notes~", "one")
+    files.write_keeping_old(f"{root}/a/notes~", "three")
+    assert files.list_dir(f"{root}/a") == ["notes~", "notes~.1"]
+    assert (files.is_dir(f"{root}/a"), files.size(f"{root}/a/notes~")) == (True, 5)
+    files.rename(f"{root}/a/notes~.1", f"{root}/a/notes~")
+    with files.open_binary(f"{root}/a/notes~") as file:
+        file.seek(1)
+        assert file.read(2) == b"ne"
+    for _ in range(2):
+        files.remove(f"{root}/a/notes~")
+    assert not files.exists(f"{root}/a/notes~")
+    assert files.list_dir(f"{root}/a") == files.list_dir(f"{root}/absent") == []
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [files.read_bytes, files.size, files.modified, lambda path: files.rename(path, f"{path}2")],
+)
+def test_a_missing_file_raises_the_same_error_everywhere(root, operation):
+    with pytest.raises(FileNotFoundError) as caught:
+        operation(f"{root}/absent")
+    assert caught.value.filename == f"{root}/absent"
+
+
+@pytest.mark.parametrize("operation", [files.exists, files.make_dirs, files.read_bytes])
+def test_a_scheme_that_tensorflow_lacks_is_an_os_error(operation):
+    with pytest.raises(OSError, match="scheme 'nonesuch' not implemented"):
+        operation("nonesuch://folder/file")
+
+
+def test_an_upload_that_fails_keeps_the_old_file_and_names_the_folder(tmp_path, monkeypatch):
+    class Upload:
+        def append(self, content):
+            pass
+
+        def close(self):
+            raise tf.errors.AbortedError(None, None, "All retries failed")
+
+    folder = f"ram://{tmp_path.name}"
+    files.write_atomically(f"{folder}/a", "old")
+    monkeypatch.setattr(
+        tf.io.gfile.GFile, "_prewrite_check", lambda file: setattr(file, "_writable_file", Upload())
+    )
+    with pytest.raises(StorageError, match=f"Cannot write to {folder}: All retries failed"):
+        files.write_atomically(f"{folder}/a", "new")
+    assert files.read_bytes(f"{folder}/a") == b"old"

@@ -15,6 +15,7 @@ import numpy as np
 from t2r import files
 from t2r.checkpoints import folder
 from t2r.compat import tf, tf1
+from t2r.compat.messages import as_os_errors
 
 _ALIGNMENT = 64
 
@@ -42,7 +43,7 @@ def write_tensors(prefix: str, values: Values) -> None:
 
 
 def _aligned(array: np.ndarray) -> np.ndarray:
-    """TensorFlow would make this copy itself, holding Python's lock and so stalling training."""
+    """Copies to aligned memory. TensorFlow would hold the GIL to do it, and stall training."""
     if array.dtype.hasobject or not array.ctypes.data % _ALIGNMENT:
         return array
     buffer = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
@@ -56,16 +57,12 @@ def _aligned(array: np.ndarray) -> np.ndarray:
 def publishing(prefix: str) -> Iterator[str]:
     """Yields a prefix to write to. What is written there then appears at `prefix`, durably."""
     parent, name = os.path.split(prefix)
-    try:
-        with files.writing_to(parent), files.scratch_dir(parent) as scratch:
-            yield os.path.join(scratch, name)
-            files.sync_tree(scratch)
-            for path in reversed(folder.files_of(os.path.join(scratch, name))):
-                files.rename(path, os.path.join(parent, os.path.basename(path)))
-                files.sync(parent)
-    except tf.errors.OpError as error:
-        cause = error.message.strip().split("\n\t")[0].rpartition("; ")[2]
-        raise files.write_failure(parent, cause) from error
+    with files.writing_to(parent), as_os_errors(parent), files.scratch_dir(parent) as scratch:
+        yield os.path.join(scratch, name)
+        files.sync_tree(scratch)
+        for path in reversed(folder.files_of(os.path.join(scratch, name))):
+            files.rename(path, os.path.join(parent, os.path.basename(path)))
+            files.sync(parent)
 
 
 def write_checkpoint(prefix: str, values: Values) -> None:
@@ -108,7 +105,7 @@ def held(prefix: str) -> Iterator[str | None]:
             files.make_dirs(private)
         else:
             private = stack.enter_context(tempfile.TemporaryDirectory())
-        with contextlib.suppress(FileNotFoundError, tf.errors.NotFoundError):
+        with contextlib.suppress(FileNotFoundError):
             for path in folder.files_of(prefix):
                 _link_or_copy(path, os.path.join(private, os.path.basename(path)))
         is_there = files.exists(f"{prefix}.index") or files.exists(prefix)

@@ -2,12 +2,12 @@
 
 import concurrent.futures
 import os
-import re
 import tempfile
 
 import numpy as np
 
 from t2r.compat import tf
+from t2r.compat.messages import ops_that_litert_lacks
 from t2r.errors import ExportError, missing_extra
 from t2r.export.saved_model import SavedModelWriter
 from t2r.manifest.export import DEFAULT_SIGNATURE
@@ -36,7 +36,7 @@ def _convert(folder: str, signatures: list[str], float16: bool) -> bytes:
     try:
         return converter.convert()
     except Exception as error:  # The converter's error type is private.
-        ops = sorted(set(re.findall(r"'tf\.(\w+)' op", str(error))))
+        ops = ops_that_litert_lacks(error)
         cause = f"LiteRT has no op for {', '.join(ops)}" if ops else str(error).strip()[:400]
         raise ExportError(
             f"The model cannot be converted: {cause}. Build the PREDICT graph from other ops, or "

@@ -10,6 +10,7 @@ from t2r import files
 from t2r.checkpoints.difference import shorten
 from t2r.checkpoints.reader import is_usable
 from t2r.compat import tf, tf1
+from t2r.compat.messages import cause_of
 from t2r.errors import NonFiniteError
 from t2r.export.graph import build_serving_graph
 from t2r.export.signatures import Request, TaskSignatures
@@ -108,9 +109,8 @@ class SavedModelWriter:
             try:
                 self.run(name, request)
             except tf.errors.OpError as error:
-                cause = error.message.strip().splitlines()[-2:][0].strip()
                 logger.warning(
-                    "'%s' gets no warm-up request, as it fails on zeros: %s", name, cause
+                    "'%s' gets no warm-up request, as it fails on zeros: %s", name, cause_of(error)
                 )
                 del requests[name]
         return requests

@@ -1,11 +1,12 @@
 """Numbered folders that appear and disappear atomically."""
 
+import errno
 import os
 import time
 from collections.abc import Callable
 
 from t2r import files
-from t2r.compat import tf
+from t2r.compat.messages import as_os_errors
 from t2r.errors import ExportError
 from t2r.manifest.export import Manifest, list_versions, read_manifest
 
@@ -13,18 +14,19 @@ from t2r.manifest.export import Manifest, list_versions, read_manifest
 def publish(export_dir: str, write: Callable[[str], None]) -> str:
     """Calls `write` with a new folder's path, then makes that folder the next version."""
     files.require_checkpoint_path(export_dir)
-    try:
-        with files.writing_to(export_dir), files.scratch_dir(export_dir) as scratch:
-            for leftover in files.leftovers(export_dir):
-                files.remove(leftover)
-            staged = os.path.join(scratch, "version")
-            write(staged)
-            files.sync_tree(staged)
-            version = _claim_number(staged, export_dir)
-            files.sync(export_dir)
-            return version
-    except tf.errors.OpError as error:
-        raise files.write_failure(export_dir, error.message) from error
+    with (
+        files.writing_to(export_dir),
+        as_os_errors(export_dir),
+        files.scratch_dir(export_dir) as scratch,
+    ):
+        for leftover in files.leftovers(export_dir):
+            files.remove(leftover)
+        staged = os.path.join(scratch, "version")
+        write(staged)
+        files.sync_tree(staged)
+        version = _claim_number(staged, export_dir)
+        files.sync(export_dir)
+        return version
 
 
 def _claim_number(staged: str, export_dir: str) -> str:
@@ -34,8 +36,8 @@ def _claim_number(staged: str, export_dir: str) -> str:
         version = os.path.join(export_dir, str(max(int(time.time()), max(taken, default=0) + 1)))
         try:
             files.rename(staged, version)
-        except OSError:
-            if not files.exists(version):  # Otherwise another exporter was faster.
+        except OSError as error:
+            if error.errno not in (errno.EEXIST, errno.ENOTEMPTY):  # Else another exporter won.
                 raise
         else:
             return version

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 
-from t2r.compat import tf
 from t2r.errors import T2RError
 
 
@@ -14,11 +13,9 @@ def noting(notes: list[str], path: str) -> Iterator[None]:
         yield
     except T2RError as error:
         notes.append(error.message)
-    except (FileNotFoundError, tf.errors.NotFoundError):
+    except FileNotFoundError:
         pass  # Pruned just now, so it is no longer a part of the run.
     except OSError as error:
         notes.append(f"Cannot read {error.filename or path}: {error.strerror or error}.")
-    except tf.errors.OpError as error:  # On a bucket.
-        notes.append(f"Cannot read {path}: {error.message}")
     except (KeyError, TypeError, AttributeError) as error:  # Valid JSON of another form.
         notes.append(f"{path} is damaged ({error!r}). Restore it from a copy.")

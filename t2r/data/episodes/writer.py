@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from t2r import files
 from t2r.compat import tf
+from t2r.compat.messages import as_os_errors
 from t2r.data.episodes import store
 from t2r.data.episodes.encoding import EpisodeColumns
 from t2r.data.episodes.schema import Json, Schema
@@ -157,11 +158,8 @@ class EpisodeWriter:
     def _writing(self) -> Iterator[None]:
         """Turns a failed write into a `StorageError`, and drops the file that it has torn."""
         try:
-            with files.writing_to(self._path):
-                try:
-                    yield
-                except tf.errors.OpError as error:
-                    raise files.write_failure(self._path, error.message) from error
+            with files.writing_to(self._path), as_os_errors(self._path):
+                yield
         except StorageError:
             if self._shard is not None:
                 files.remove(self._shard.path)
