@@ -1,17 +1,107 @@
 """Gin's private names, and the wording of its errors. This module loads no TensorFlow."""
 
 import contextlib
+import io
 import re
+import tokenize
+import warnings
 from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+from gin import config, config_parser
 
 from t2r.errors import ConfigError
 
+Statement: TypeAlias = (
+    config_parser.BindingStatement
+    | config_parser.BlockDeclaration
+    | config_parser.ImportStatement
+    | config_parser.IncludeStatement
+)
+
+# Gin changes these in place, even when it clears the config.
+BINDINGS = config._CONFIG  # Each parameter's value, by scope and selector.
+CONFIGURABLES = config._REGISTRY  # By selector.
+IMPORTS = config._IMPORTS
+parse_context = config._parse_context
+
+_FORM = "A binding is NAME.parameter = VALUE, and a macro is NAME = VALUE."
+_CURES = {  # By a part of gin's message.
+    "unicodeescape": "In quotes, \\ is an escape. Write a path with /, and a pattern as r'...'.",
+    "unhashable": "A list cannot be a key. Write it in ( ).",
+    "Expected newline.  Got": f"Write = and not a colon. {_FORM}",
+    "Expected newline": (
+        "A line holds one value or one import, and more follows here. A list needs [ ], a number "
+        "has no commas, a comment starts with #, and gin does no arithmetic."
+    ),
+    "Unable to parse value": "A value is missing. Put it on this line, or end the line with \\.",
+    "Expected ')'": "@NAME() takes no arguments. Bind each of them: NAME.PARAMETER = VALUE",
+    "Expected ','": "A comma is missing between two values, or the brackets do not match.",
+    "Expected ':'": "A dictionary is {KEY: VALUE, ...}. For a list, write [ ].",
+    "Expected indentation": "Indent the parameters that belong to the NAME: line above.",
+}
 _IN_CALL = "\n  In call to configurable"  # Gin appends this to any error that passes through it.
 _REQUIRED = r"Required bindings for `(?P<name>.+)` not provided in config: (?P<missing>\[.*\])"
 _UNSET = (
     r"missing \d+ required.*\n +No values supplied by Gin or caller for arguments: "
     rf"(?P<missing>\[.+\])(?:\n.*){{2}}{_IN_CALL} '(?P<name>.+?)'"
 )
+
+
+class Refusal(NamedTuple):
+    """Why gin's parser does not accept a text."""
+
+    line: int
+    cure: str
+    word: str | None  # The bare word that stands where a value should, if that is the cause.
+
+
+class _AnyName(config_parser.ParserDelegate):
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> None:
+        return None
+
+    def macro(self, macro_name: str) -> None:
+        return None
+
+
+def statements(
+    lines: io.StringIO, delegate: config_parser.ParserDelegate | None = None
+) -> Iterator[Statement]:
+    """Parses one statement at a time. With no `delegate`, `@` and `%` names are not looked up."""
+    parser = config_parser.ConfigParser(lines, delegate or _AnyName())
+    while True:
+        with warnings.catch_warnings():  # Python warns of '\d', which is valid gin.
+            warnings.filterwarnings("ignore", ".*invalid.* escape sequence")
+            statement = parser.parse_statement()
+        if statement is None:
+            return
+        yield statement
+
+
+def last_line_read(lines: io.StringIO) -> int:
+    return lines.getvalue().count("\n", 0, lines.tell() - 1) + 1
+
+
+def refusal_of(text: str) -> Refusal | None:
+    """None if `text` is valid gin."""
+    lines = io.StringIO(text)
+    try:
+        list(statements(lines))
+    except (SyntaxError, tokenize.TokenError, TypeError, UnicodeError) as error:
+        message = str(error)
+        word = re.search(r"Failed to parse token '-?([^\W\d]\w*)'(?: \(line|$)", message)
+        cure = next((_CURES[key] for key in _CURES if key in message), _FORM)
+        line = getattr(error, "lineno", None) or last_line_read(lines)
+        return Refusal(line, cure, word[1] if word else None)
+    return None
+
+
+@contextlib.contextmanager
+def file_scope() -> Iterator[None]:
+    """Holds the imports of one file, and then records them for `gin.config_str`."""
+    with config._parse_scope() as context:
+        yield
+        IMPORTS.update(context.imports)
 
 
 @contextlib.contextmanager

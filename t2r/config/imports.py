@@ -3,25 +3,24 @@
 import importlib
 import os
 import sys
-from typing import Any
+
+from gin.config_parser import ImportStatement
 
 from t2r import files
+from t2r.compat.gin import parse_context
 from t2r.config import porting, sources
-from t2r.config.syntax import Source, Unplaced
+from t2r.config.syntax import GinText, Unplaced
 from t2r.errors import did_you_mean
-from t2r.log import logger
 
 
 def add_module_path(folder: str) -> None:
-    """Makes it the first place to look."""
+    """Makes `folder` the first place where Python looks for modules."""
     if not files.is_remote(folder):
         sys.path[:] = [folder, *(each for each in sys.path if each != folder)]
 
 
-def run_import(statement: Any, context: Any, source: Source) -> None:
+def run_import(statement: ImportStatement, source: GinText) -> None:
     module, folders = statement.module, sources.folders_near(source.path)
-    if porting.is_old(module):
-        raise Unplaced(porting.DELETE_IMPORT)
     if source.is_saved:  # The folders that the run recorded come first.
         sys.path += [each for each in folders if each not in sys.path and os.path.isdir(each)]
     else:
@@ -29,19 +28,18 @@ def run_import(statement: Any, context: Any, source: Source) -> None:
             add_module_path(folder)
     importlib.invalidate_caches()
     try:
-        context.process_import(statement)
+        parse_context().process_import(statement)
     except Exception as error:
         if explanation := porting.explain_failed_import(error):
             raise Unplaced(explanation) from error
         if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
-            raise Unplaced(_explain_missing(statement, folders)) from None
+            raise Unplaced(_explain_missing(module, folders)) from None
         raise  # A bug in the user's module keeps its traceback.
     if not source.is_saved and (warning := _explain_shadowed(module, folders)):
-        logger.warning("%s\n  %s", source.place(statement.location.line_num), warning)
+        source.warn(statement.location.line_num, warning)
 
 
-def _explain_missing(statement: Any, folders: list[str]) -> str:
-    module = statement.module
+def _explain_missing(module: str, folders: list[str]) -> str:
     parent, _, last = module.rpartition(".")
     if last == "py":
         return f"Leave out the .py: import {parent}"
@@ -55,7 +53,7 @@ def _explain_missing(statement: Any, folders: list[str]) -> str:
 
 
 def _explain_shadowed(module: str, folders: list[str]) -> str | None:
-    """For a file of the user's that was passed over, because its name was taken."""
+    """A warning if Python passed over the user's file, because another module has its name."""
     name = module.partition(".")[0]
     paths = [os.path.join(folder, f"{name}.py") for folder in folders]
     path = next(filter(os.path.isfile, paths), None)

@@ -3,12 +3,12 @@
 import dataclasses
 import difflib
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from gin import config as gin_config
 
+from t2r.compat.gin import BINDINGS, CONFIGURABLES
 from t2r.config.parameters import parameters_of
-from t2r.config.syntax import Source
+from t2r.config.syntax import GinText
 from t2r.errors import ConfigError, did_you_mean
 from t2r.log import logger
 
@@ -17,23 +17,25 @@ MACRO = "gin.macro"
 
 @dataclasses.dataclass(frozen=True)
 class Bound:
-    value: Any
-    source: Source
+    """A value, and the place where it was bound."""
+
+    value: object
+    source: GinText
     where: str
 
 
 Bindings = Mapping[tuple[str, str, str], Bound]  # By scope, selector and parameter.
 
 
-def _names_in(value: Any, selector: str = MACRO) -> Iterator[str]:
+def _names_in(value: object, selector: str = MACRO) -> Iterator[str]:
     for reference in gin_config.iterate_references(value):
         if reference.selector == selector:
             yield "/".join(reference.scopes)
 
 
 def require_values(bindings: Bindings) -> None:
-    """Each macro that is used leads to a value."""
-    defined = {scope for scope, selector in gin_config._CONFIG if selector == MACRO}
+    """Refuses a macro that is used but has no value, and a `%gin.REQUIRED` that is left."""
+    defined = {scope for scope, selector in BINDINGS if selector == MACRO}
     for (scope, selector, parameter), bound in bindings.items():
         for name in _names_in(bound.value):
             if name not in defined:
@@ -55,8 +57,8 @@ def require_values(bindings: Bindings) -> None:
 
 
 def report_unused(bindings: Bindings) -> None:
-    """To gin, `STEP = 5` and `max_train_steps = 5` are new macros, which change nothing."""
-    used = set(_names_in(gin_config._CONFIG))
+    """Reports macros that nothing uses, such as `STEP = 5` written for `STEPS = 5`."""
+    used = set(_names_in(BINDINGS))
     for (name, selector, _), bound in bindings.items():
         if selector != MACRO or name in used or bound.source.is_saved:
             continue
@@ -73,7 +75,7 @@ def _meant_by(name: str, used: set[str]) -> str | None:
     folded = {each.casefold(): each for each in sorted(used)}
     if nearest := difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.8):
         return folded[nearest[0]]
-    for _, selector in gin_config._CONFIG:
-        if selector != MACRO and name in parameters_of(gin_config._REGISTRY[selector].wrapped)[0]:
-            return f"{gin_config._REGISTRY.minimal_selector(selector)}.{name}"
+    for _, selector in BINDINGS:
+        if selector != MACRO and name in parameters_of(CONFIGURABLES[selector].wrapped)[0]:
+            return f"{CONFIGURABLES.minimal_selector(selector)}.{name}"
     return None

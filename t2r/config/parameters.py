@@ -2,20 +2,19 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
-def parameters_of(target: Callable[..., Any]) -> tuple[list[str], bool]:
+def parameters_of(target: Callable[..., object]) -> tuple[list[str], bool]:
     """The names that `target` takes, and whether that list is complete."""
     is_class = inspect.isclass(target)
-    functions = _constructors(target) if is_class else [target]
     names: list[str] = []
-    for function in functions:
+    for function in _functions(target):
         if inspect.unwrap(function) is object.__init__:
             return names, True
-        parameters = list(inspect.signature(function).parameters.values())[is_class:]
+        parameters = list(inspect.signature(function).parameters.values())
+        parameters = parameters[1:] if is_class else parameters
         names += [each.name for each in parameters if each.kind in _NAMED]
         if all(each.kind != each.VAR_KEYWORD for each in parameters):
             return names, True
@@ -27,16 +26,21 @@ def parameters_of(target: Callable[..., Any]) -> tuple[list[str], bool]:
     return names, False
 
 
-def is_switch(target: Callable[..., Any], name: str) -> bool:
+def is_switch(target: Callable[..., object], name: str) -> bool:
     """Whether the default of that parameter is True or False."""
-    for function in _constructors(target) if inspect.isclass(target) else [target]:
+    for function in _functions(target):
         if parameter := inspect.signature(function).parameters.get(name):
             return isinstance(parameter.default, bool)
     return False
 
 
-def _constructors(cls: Any) -> list[Callable[..., Any]]:
-    def of(name: str) -> list[Callable[..., Any]]:
-        return [getattr(base, name) for base in cls.__mro__[:-1] if name in vars(base)]
+def _functions(target: Callable[..., object]) -> list[Callable[..., object]]:
+    """A function itself, or the constructors of a class and of its bases."""
+    if not isinstance(target, type):
+        return [target]
+    bases = target.__mro__[:-1]
 
-    return of("__init__") or of("__new__")
+    def named(name: str) -> list[Callable[..., object]]:
+        return [getattr(base, name) for base in bases if name in vars(base)]
+
+    return named("__init__") or named("__new__")

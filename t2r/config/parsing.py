@@ -6,16 +6,16 @@ so this module walks the statements of gin's parser itself.
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import gin
 from gin import config as gin_config
 from gin import config_parser
 
 from t2r import files
+from t2r.compat.gin import CONFIGURABLES, Statement, file_scope, parse_context
 from t2r.config import imports, macros, porting, sources
 from t2r.config.parameters import is_switch, parameters_of
-from t2r.config.syntax import Source, Unplaced, read_bindings, read_file
+from t2r.config.syntax import GinText, Unplaced, read_bindings, read_file
 from t2r.errors import ConfigError, did_you_mean
 
 gin.constant("t2r.PICK_PLACE_DEMOS", os.path.join(sources.bundled_dir(), "pick_place_demos"))
@@ -54,39 +54,49 @@ class _Loader(gin_config.ParserDelegate):
         self.load(read_file(path))
         self._open_files.pop()
 
-    def load(self, source: Source) -> None:
-        with gin_config._parse_scope() as context:
+    def load(self, source: GinText) -> None:
+        source.warn_of_slips()
+        with file_scope():
             for statement in source.statements(self):
-                where = source.place(statement.location.line_num)
                 try:
-                    self._apply(statement, context, source, where)
+                    self._apply(statement, source)
                 except Unplaced as error:
-                    raise ConfigError(f"{where}\n  {error.message}") from error.__cause__
-            gin_config._IMPORTS.update(context.imports)
+                    line = statement.location.line_num
+                    raise source.error(line, error.message) from error.__cause__
 
-    def configurable_reference(self, scoped_selector: str, evaluate: bool) -> Any:
+    def configurable_reference(self, scoped_selector: str, evaluate: bool) -> object:
         _look_up(scoped_selector.rpartition("/")[2])
         return super().configurable_reference(scoped_selector, evaluate)
 
-    def _apply(self, statement: Any, context: Any, source: Source, where: str) -> None:
+    def macro(self, name: str) -> object:
+        try:
+            return super().macro(name)
+        except ValueError as error:  # Several constants have this name.
+            raise Unplaced(f"{error} Write more of its module's name.") from None
+
+    def _apply(self, statement: Statement, source: GinText) -> None:
         if isinstance(statement, config_parser.IncludeStatement):
             self.load_file(_find_included(statement.filename, source))
         elif isinstance(statement, config_parser.ImportStatement):
-            imports.run_import(statement, context, source)
+            imports.run_import(statement, source)
         elif isinstance(statement, config_parser.BlockDeclaration):
             _look_up(statement.selector)
         else:
-            scope, selector, parameter, value, _ = statement
+            scope, selector, parameter, value, location = statement
             if parameter:
-                _check_parameter(selector, parameter, value)
+                _check_parameter(selector, parameter)
+                is_false_text = isinstance(value, str) and value.lower() == "false"
+                if is_false_text and is_switch(_look_up(selector).wrapped, parameter):
+                    cure = "Any text counts as true. Write False without quotes."
+                    source.warn(location.line_num, cure)
                 key = scope, selector, parameter
             else:
                 key = "/".join(filter(None, (scope, selector))), macros.MACRO, "value"
             gin.bind_parameter(key, value)
-            self.bound[key] = macros.Bound(value, source, where)
+            self.bound[key] = macros.Bound(value, source, source.place(location.line_num))
 
 
-def _find_included(name: str, source: Source) -> str:
+def _find_included(name: str, source: GinText) -> str:
     try:
         return sources.find_config(name, named_in=source.path)
     except ConfigError as error:
@@ -94,20 +104,20 @@ def _find_included(name: str, source: Source) -> str:
         raise Unplaced(porting.REPLACE_INCLUDE if is_old else error.message) from None
 
 
-def _look_up(selector: str) -> Any:
+def _look_up(selector: str) -> gin_config.Configurable:
     try:
-        configurable = gin_config._parse_context().get_configurable(selector)
+        configurable = parse_context().get_configurable(selector)
     except (KeyError, NameError, AttributeError) as error:  # Ambiguous, or dynamic registration.
         raise Unplaced(f"{error.args[0]} Write more of its module's name.") from None
     if configurable is None:
         depth = selector.count(".") + 1
-        names = {".".join(name.split(".")[-depth:]) for name, _ in gin_config._REGISTRY.items()}
+        names = {".".join(name.split(".")[-depth:]) for name, _ in CONFIGURABLES.items()}
         hint = did_you_mean(selector, names) or " Is the `import` of its module missing?"
         raise Unplaced(f"There is no configurable named '{selector}'.{hint}")
     return configurable
 
 
-def _check_parameter(selector: str, parameter: str, value: Any) -> None:
+def _check_parameter(selector: str, parameter: str) -> None:
     configurable = _look_up(selector)
     names, complete = parameters_of(configurable.wrapped)
     allowed = [
@@ -118,6 +128,3 @@ def _check_parameter(selector: str, parameter: str, value: Any) -> None:
     if parameter not in allowed and (complete or parameter in names or configurable.allowlist):
         hint = did_you_mean(parameter, allowed) or f" It takes: {', '.join(allowed) or 'none'}."
         raise Unplaced(f"{selector} has no parameter '{parameter}'.{hint}")
-    is_quoted = isinstance(value, str) and value.capitalize() in ("True", "False")
-    if is_quoted and is_switch(configurable.wrapped, parameter):
-        raise Unplaced(f"Any text counts as true. Write {value.capitalize()} without quotes.")

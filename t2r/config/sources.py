@@ -1,18 +1,14 @@
-"""Finds gin files, and reads them as editors really save them."""
+"""Finds the gin files that a command or an `include` names."""
 
-import codecs
 import os
-import re
 from collections.abc import Sequence
 
 from t2r import files
 from t2r.errors import ConfigError, did_you_mean
 
-_BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-
 
 def bundled_dir() -> str:
-    """`configs/`: inside the package in a wheel, and beside it in a checkout."""
+    """The folder of the bundled configs: inside the package in a wheel, else beside it."""
     package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     inside = os.path.join(package, "configs")
     return inside if os.path.isdir(inside) else os.path.join(os.path.dirname(package), "configs")
@@ -32,7 +28,7 @@ def split_names(names: files.PathLike | Sequence[files.PathLike]) -> list[str]:
 
 
 def folders_near(path: str | None) -> list[str]:
-    """Where a file's `include` and `import` look: beside it or its link's target, then here."""
+    """Where a file's `include` and `import` look: beside it, then in the working directory."""
     places = [path] if path else []
     if path and os.path.islink(path):
         places.append(os.path.realpath(path))
@@ -40,7 +36,7 @@ def folders_near(path: str | None) -> list[str]:
 
 
 def find_config(name: str, named_in: str | None = None) -> str:
-    """Looks near the including file, then among the bundled. The `.gin` may be left out."""
+    """The path of a gin file near `named_in`, or of a bundled one. `.gin` may be left out."""
     if name.endswith(".py"):
         module = os.path.basename(name).removesuffix(".py")
         raise ConfigError(f"{name} is Python. Name a gin file that has the line: import {module}")
@@ -55,17 +51,3 @@ def find_config(name: str, named_in: str | None = None) -> str:
         f"There is no gin file '{name}' in {' or '.join(folders)}.{hint} "
         f"The bundled ones are {', '.join(bundled)}."
     )
-
-
-def read_config(path: str) -> str:
-    try:
-        data = files.read_bytes(path)
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the file.") from error
-    encoding = next((name for bom, name in _BOMS.items() if data.startswith(bom)), "utf-8")
-    # What cannot be decoded is refused later, unless it is in a comment.
-    return unify_line_ends(data.decode(encoding, errors="replace"))
-
-
-def unify_line_ends(text: str) -> str:
-    return re.sub(r"\r\n?", "\n", text)

@@ -9,32 +9,33 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import gin
-from gin import config as gin_config
+
+from t2r.compat.gin import CONFIGURABLES, IMPORTS
 
 T = TypeVar("T")
 
 
-def _bindings(configurable: Any) -> dict[str, Any]:
-    """Those in the current scope, unevaluated; none for a function that gin does not know."""
+def _bindings(configurable: object) -> dict[str, object]:
+    """The bindings in the current scope, not yet evaluated. Empty if gin does not know it."""
     # `gin.get_bindings` cannot find a class by what `external_configurable` returned for it.
-    for selector, entry in gin_config._REGISTRY.items():
+    for selector, entry in CONFIGURABLES.items():
         if entry.wrapper is configurable:
             return gin.get_bindings(selector, resolve_references=False)
     return {}
 
 
-def bound_values(configurable: Any) -> dict[str, Any]:
+def bound_values(configurable: object) -> dict[str, Any]:
     """What a configurable's parameters are bound to. Copying is what evaluates `@name()`."""
     return copy.deepcopy(_bindings(configurable))
 
 
-def bound_value(configurable: Any, parameter: str) -> Any:
-    """The same for one parameter, or None. The others are left unevaluated."""
+def bound_value(configurable: object, parameter: str) -> Any:
+    """What one parameter is bound to, or None. The other bindings are not evaluated."""
     return copy.deepcopy(_bindings(configurable).get(parameter))
 
 
-def call_with_defaults(configurable: Callable[..., T], **defaults: Any) -> T:
-    """Calls a configurable with those of `defaults` that would not hide a binding."""
+def call_with_defaults(configurable: Callable[..., T], **defaults: object) -> T:
+    """Calls a configurable, passing each of `defaults` unless gin binds that parameter."""
     bound = _bindings(configurable)
     return configurable(**{name: value for name, value in defaults.items() if name not in bound})
 
@@ -43,7 +44,7 @@ def module_paths() -> list[str]:
     """The folders, other than those of installed packages, that gin's imports were found in."""
     installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
     folders = set()
-    for statement in gin_config._IMPORTS:
+    for statement in IMPORTS:
         package = sys.modules.get(statement.module.partition(".")[0])
         paths = getattr(package, "__path__", None) or [getattr(package, "__file__", None)]
         folders |= {os.path.dirname(os.path.abspath(path)) for path in paths if path}

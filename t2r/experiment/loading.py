@@ -22,7 +22,12 @@ def load_config(
     gin_configs: files.PathLike | Sequence[files.PathLike] = (),
     gin_bindings: str | Sequence[str] = (),
 ) -> None:
-    """Replaces the gin config with these files and bindings, as `t2r train` reads them."""
+    """Clears the gin config, then loads files and bindings in the way that `t2r train` does.
+
+    Args:
+        gin_configs: Paths of gin files, or names of bundled ones.
+        gin_bindings: Lines of gin, applied after the files.
+    """
     gin.clear_config()
     parse_gin(gin_configs, gin_bindings)
 
@@ -30,10 +35,15 @@ def load_config(
 def load_model(
     model_dir: files.PathLike, step: int | None = None, gin_bindings: str | Sequence[str] = ()
 ) -> AbstractT2RModel:
-    """Rebuilds a run's model from the config that it saved, which replaces the current one.
+    """Rebuilds a run's model from the gin config that the run saved.
 
-    That config imports Python modules, so load only runs that you would trust to run code.
-    `step` picks the config that the checkpoint of that step was trained with; by default the last.
+    The saved config replaces the current one. It imports Python modules, so load only runs that
+    you would trust to run code.
+
+    Args:
+        model_dir: The run directory.
+        step: Use the config that this step's checkpoint was trained with. By default, the newest.
+        gin_bindings: Lines of gin, applied after the saved config.
     """
     model_dir = files.normalize(model_dir)
     directory = RunDirectory(model_dir)

@@ -89,13 +89,24 @@ def test_includes_and_imports_resolve_beside_the_file(tmp_path, monkeypatch):
         ("from t2r.models import AbstractT2RModel", "Write: import t2r.models"),
         ("include 'model.py'", "has the line: import model"),
         ("STEPS = [%STEPS, 4]", "cannot build on itself"),
-        ("MLPRegressionModel.use_avg_model_params = 'False'", "False without quotes"),
     ],
 )
 def test_a_mistake_gives_the_file_the_line_and_the_cure(tmp_path, monkeypatch, line, words):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "a.gin").write_text(f"STEPS = 3\n\n{line}\n# The end.\n")
     with pytest.raises(ConfigError, match=rf"(?s)a\.gin:3: .*{words}"):
+        parse_gin(tmp_path / "a.gin")
+
+
+def test_false_in_quotes_stays_text_and_gets_a_warning(caplog):
+    parse_gin(gin_bindings="MLPRegressionModel.use_avg_model_params = 'False'")
+    assert gin.query_parameter("MLPRegressionModel.use_avg_model_params") == "False"
+    assert "Write False without quotes" in caplog.text
+
+
+def test_a_utf_16_file_that_was_cut_short_is_refused(tmp_path):
+    (tmp_path / "a.gin").write_bytes("A = 1\n".encode("utf-16")[:-1])
+    with pytest.raises(ConfigError, match=r"Cannot read .*a\.gin"):
         parse_gin(tmp_path / "a.gin")
 
 
