@@ -1,4 +1,4 @@
-"""Records and episodes, as batches that match a model's specs, in an order set by the seed."""
+"""Input generators, which turn records or episodes into batches that match a model's specs."""
 
 from t2r.data.episodes.generator import EpisodeInputGenerator
 from t2r.data.episodes.growing import GrowingEpisodeInputGenerator

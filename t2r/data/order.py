@@ -7,7 +7,6 @@ about the order is kept in a checkpoint. All of it is graph ops, which run on re
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -37,7 +36,7 @@ class BlockShuffle:
         per_epoch = -(-len(self.block_sizes) // width)
         first_epoch, offset = divmod(start, int(self.block_sizes.sum()))
 
-        def shuffled_blocks(epoch: Any) -> tf.Tensor:
+        def shuffled_blocks(epoch: int | tf.Tensor) -> tf.Tensor:
             return self._permutation("blocks", epoch, len(self.block_sizes))
 
         before = tf.cumsum(tf.gather(sizes, shuffled_blocks(first_epoch)), exclusive=True)[::width]
@@ -67,7 +66,9 @@ class BlockShuffle:
 
         return self.windows(start).map(numbers).prefetch(1).rebatch(batch_size, drop_remainder=True)
 
-    def _permutation(self, purpose: str, number: Any, size: Any) -> tf.Tensor:
+    def _permutation(
+        self, purpose: str, number: int | tf.Tensor, size: int | tf.Tensor
+    ) -> tf.Tensor:
         seed = [tf.constant(derive_seed(self.seed, purpose), tf.int64), tf.cast(number, tf.int64)]
         key, counter = tf.raw_ops.StatelessRandomGetKeyCounter(seed=tf.stack(seed))
         return tf.raw_ops.StatelessShuffle(

@@ -3,15 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from tqdm import tqdm
 
 from t2r import files
-from t2r.data import inference
 from t2r.data.episodes.store import EpisodeStore, find_store
-from t2r.data.records import tfrecord
+from t2r.data.records import inference, tfrecord
+from t2r.data.records.examples import read_examples
 from t2r.errors import ConfigError, DataError
 from t2r.numerics import NumpyRunningStatistics
 from t2r.specs import ExtendedTensorSpec
@@ -20,9 +20,14 @@ _FRAMES_PER_EPISODE = 16
 _MOST_COLUMNS = 4096
 _FLAGS = ("is_first", "is_last", "is_terminal")
 
+T = TypeVar("T")
+
 
 class FeatureSummary:
-    """One key. Images have statistics for each channel, and other large values one set in all."""
+    """The statistics of one key, for each of its elements.
+
+    An image has them for each channel instead. A very large or varying value has one set in all.
+    """
 
     def __init__(self, spec: ExtendedTensorSpec) -> None:
         self.spec = spec
@@ -45,7 +50,7 @@ class FeatureSummary:
         for problem, where in (("NaN or infinite", is_broken), ("constant", is_constant)):
             if statistics.count and where.any():
                 places = np.flatnonzero(where).tolist()
-                listed = ", ".join(map(str, places[:24])) + ", ..." * (len(places) > 24)
+                listed = ", ".join(map(str, places[:24])) + (", ..." if len(places) > 24 else "")
                 yield problem + ("" if where.all() else f" in columns {listed}")
 
     def to_json(self) -> dict[str, Any]:
@@ -64,7 +69,7 @@ class FeatureSummary:
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
-    """Of one split of a store, or of records. A `tf.Example` is one step, of no known episode."""
+    """What a store's split or some records hold. `episodes` is None for plain `tf.Example`s."""
 
     episodes: int | None
     steps: int
@@ -132,10 +137,10 @@ def _of_store(store: EpisodeStore, split: str) -> Summary:
 
 def _of_records(paths: list[str]) -> Summary:
     """Reads them twice: a shape is known only once every record has been seen."""
-    specs = inference.infer_specs(_progress(inference.read_examples(paths)))
+    specs = inference.infer_specs(_progress(read_examples(*paths)))
     features = {key: FeatureSummary(spec) for key, spec in specs.items()}
     records = steps = 0
-    for example in _progress(inference.read_examples(paths)):
+    for example in _progress(read_examples(*paths)):
         records += 1
         steps += max(map(len, example.sequences.values()), default=1)
         for key, entries in example.entries():
@@ -147,11 +152,11 @@ def _of_records(paths: list[str]) -> Summary:
     return Summary(records if has_episodes else None, steps, features)
 
 
-def _progress(items: Iterable[Any], total: int | None = None) -> Iterable[Any]:
+def _progress(items: Iterable[T], total: int | None = None) -> Iterable[T]:
     return tqdm(items, "Reading", total, unit="record", delay=1, leave=False, disable=None)
 
 
-def _finite_or_none(values: np.ndarray) -> Any:
+def _finite_or_none(values: np.ndarray) -> object:
     """JSON has no NaN."""
     plain = np.array(values, object)
     plain[~np.isfinite(values)] = None

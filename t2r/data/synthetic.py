@@ -4,6 +4,7 @@ import abc
 from typing import Any
 
 import gin
+from numpy.typing import ArrayLike
 
 from t2r.compat import TRAIN, tf
 from t2r.compat.graphs import as_written
@@ -47,9 +48,8 @@ class _SyntheticInputGenerator(AbstractInputGenerator):
 
         @as_written
         def make_batch(step: tf.Tensor) -> tuple[TensorSpecStruct, TensorSpecStruct]:
-            return make("features", self._feature_spec, step), make(
-                "labels", self._label_spec, step
-            )
+            features = make("features", self._feature_spec, step)
+            return features, make("labels", self._label_spec, step)
 
         if mode == TRAIN:
             return tf.data.Dataset.counter(request.start_step).map(make_batch)
@@ -59,7 +59,13 @@ class _SyntheticInputGenerator(AbstractInputGenerator):
 
 @gin.configurable(module="t2r.data")
 class DefaultRandomInputGenerator(_SyntheticInputGenerator):
-    """Random batches, in the ranges of `make_random_numpy`. Optional tensors are left out."""
+    """Makes random batches from the specs, to try a model without data.
+
+    The values have the ranges of `make_random_numpy`. Optional tensors are left out.
+
+    Args:
+        sequence_length: The length of sequences, and of any other dimension of unknown size.
+    """
 
     def __init__(self, sequence_length: int = 3, **kwargs: Any) -> None:
         super().__init__(sequence_length, **kwargs)
@@ -73,9 +79,16 @@ class DefaultRandomInputGenerator(_SyntheticInputGenerator):
 
 @gin.configurable(module="t2r.data")
 class DefaultConstantInputGenerator(_SyntheticInputGenerator):
-    """Batches full of `constant_value`. Optional tensors are left out."""
+    """Makes batches of one constant from the specs. Optional tensors are left out.
 
-    def __init__(self, constant_value: Any = 0, sequence_length: int = 3, **kwargs: Any) -> None:
+    Args:
+        constant_value: The value of every element, cast to each spec's dtype.
+        sequence_length: The length of sequences, and of any other dimension of unknown size.
+    """
+
+    def __init__(
+        self, constant_value: ArrayLike = 0, sequence_length: int = 3, **kwargs: Any
+    ) -> None:
         super().__init__(sequence_length, **kwargs)
         self._constant_value = constant_value
 

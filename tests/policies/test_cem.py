@@ -60,3 +60,11 @@ def test_what_it_cannot_search_is_refused():
         CEMPolicy(critic(), {"action/arm": SQUARE})
     with pytest.raises(SpecError, match=r"gives q_predicted .*expected one value, 'q'"):
         CEMPolicy(critic(), SQUARE, output="q").act({STATE: [0, 0]})
+
+
+def test_its_counts_are_whole_numbers_above_0_in_any_spelling():
+    predictor = critic()
+    CEMPolicy(predictor, SQUARE, samples=1e2, elites=1e1, iterations=3.0).act({STATE: [0, 0]})
+    assert [len(call["a"]) for call in predictor.calls] == [100, 100, 100]
+    with pytest.raises(ConfigError, match=r"CEMPolicy\.iterations is 0"):
+        CEMPolicy(predictor, SQUARE, iterations=0)

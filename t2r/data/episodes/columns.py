@@ -3,27 +3,28 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+
+from numpy.typing import ArrayLike
 
 from t2r.compat import tf
 from t2r.compat.graphs import as_written
-from t2r.data.episodes.images import decode_frame
 from t2r.data.episodes.schema import Feature
+from t2r.data.images import decode_frame
 
 _TEXT_BYTES = 128  # A guess, for memory budgets.
 
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """A step feature at a fixed shape. A ragged one is cut to it, or filled with `padding`."""
+    """One step key, read at a fixed shape. A ragged key is cut, or filled with `padding`."""
 
     feature: Feature
     shape: tuple[int, ...]
-    padding: Any = None
+    padding: ArrayLike | None = None
 
     @property
     def decoded_bytes(self) -> int:
-        """Of one step."""
+        """The size of one decoded step."""
         dtype = tf.as_dtype(self.feature.dtype)
         return math.prod(self.shape) * (_TEXT_BYTES if dtype == tf.string else dtype.size)
 

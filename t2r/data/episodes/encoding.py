@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from t2r.compat import tf
-from t2r.data.episodes.images import EncodedFrames, encode_frames, is_image
 from t2r.data.episodes.schema import METADATA, STEPS, Feature, Schema
+from t2r.data.images import EncodedFrames, encode_frames, fits_png
+from t2r.data.records.examples import VALUE_LISTS
 from t2r.errors import DataError
 
 MAX_EPISODE_BYTES = 2**31 - 2**20  # A protocol buffer holds 2 GiB.
@@ -19,7 +20,7 @@ MAX_NESTING = 16
 _COMPRESSED_FROM = 4096  # Values in one step; a depth map, say.
 _VALUES_AT_ONCE = 1 << 16  # As Python objects they take eight times the memory.
 
-Column = np.ndarray | EncodedFrames
+ColumnValues = np.ndarray | EncodedFrames
 
 
 class EpisodeColumns:
@@ -31,7 +32,7 @@ class EpisodeColumns:
         rounded: The keys whose float64 values changed on the way to float32.
     """
 
-    def __init__(self, steps: Mapping[str, Any], metadata: Mapping[str, Any]) -> None:
+    def __init__(self, steps: Mapping[str, object], metadata: Mapping[str, object]) -> None:
         self.rounded: list[str] = []
         _check_keys(steps)
         _check_keys(metadata)
@@ -52,7 +53,7 @@ class EpisodeColumns:
                 )
             self.steps[key] = given
 
-    def _column(self, key: str, value: Any) -> Column:
+    def _column(self, key: str, value: object) -> ColumnValues:
         if isinstance(value, EncodedFrames):
             return value
         try:
@@ -102,13 +103,12 @@ class EpisodeColumns:
         return example.SerializeToString(deterministic=True)
 
 
-def value_list(entry: Any, feature: Feature) -> Any:
+def value_list(entry: tf.train.Feature, feature: Feature) -> Any:
     """The list in a `tf.train.Feature` that holds `feature`."""
-    kind = {"string": "bytes_list", "float32": "float_list", "int64": "int64_list"}
-    return getattr(entry, kind[feature.stored_dtype]).value
+    return getattr(entry, VALUE_LISTS[feature.stored_dtype]).value
 
 
-def _check_keys(values: Mapping[str, Any]) -> None:
+def _check_keys(values: Mapping[str, object]) -> None:
     if len(values) > MAX_KEYS:
         raise DataError(f"There are {len(values)} keys; the limit is {MAX_KEYS}.")
     for key, value in values.items():
@@ -143,18 +143,18 @@ def common_length(by_key: Mapping[str, int]) -> int:
     return next(iter(lengths))
 
 
-def _feature(field: str, column: Column) -> Feature:
+def _feature(field: str, column: ColumnValues) -> Feature:
     if isinstance(column, EncodedFrames):
         return Feature(field, column.dtype, column.shape, column.encoding)
     shape, dtype = column.shape[1:], column.dtype.name
     if dtype == "object":
         return Feature(field, "string", shape)
-    if is_image(shape, dtype):
+    if fits_png(shape, dtype):
         return Feature(field, dtype, shape, "png")
     return Feature(field, dtype, shape, "zlib" if math.prod(shape) >= _COMPRESSED_FROM else "none")
 
 
-def _check_same_keys(features: Mapping[str, Feature], columns: Mapping[str, Column]) -> None:
+def _check_same_keys(features: Mapping[str, Feature], columns: Mapping[str, ColumnValues]) -> None:
     differences = [f"lacks '{key}'" for key in features if key not in columns]
     differences += [f"adds '{key}'" for key in columns if key not in features]
     if differences:
@@ -164,7 +164,7 @@ def _check_same_keys(features: Mapping[str, Feature], columns: Mapping[str, Colu
         )
 
 
-def _fitted(key: str, feature: Feature, column: Column) -> Column:
+def _fitted(key: str, feature: Feature, column: ColumnValues) -> ColumnValues:
     """`column` in the store's dtype, where that changes no value."""
     found = _feature(feature.field, column)
     if found.shape == feature.shape:
@@ -181,7 +181,7 @@ def _fitted(key: str, feature: Feature, column: Column) -> Column:
     )
 
 
-def _stored_values(feature: Feature, column: Column) -> np.ndarray:
+def _stored_values(feature: Feature, column: ColumnValues) -> np.ndarray:
     if isinstance(column, EncodedFrames):
         return np.array(column.files, object)
     if feature.is_image:  # Readers go by content, so a PNG may stand among JPEGs.

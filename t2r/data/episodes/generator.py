@@ -26,21 +26,23 @@ from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
 class EpisodeInputGenerator(AbstractInputGenerator):
     """Reads steps, observation histories and action chunks from episode stores.
 
-    A spec's `name`, by default its key, is a step key such as 'observation/state'. A spec with
-    one more leading dimension than is stored takes a window: past steps for a feature, coming
-    steps for a label. Beside it, a spec named 'KEY_mask' tells real steps from padding.
+    Each spec reads the step key that its `name` (by default its key) gives, such as
+    'observation/state'. A spec with one more leading dimension than is stored reads a window of
+    steps: past steps for a feature, coming steps for a label. A spec named 'KEY_mask' says which
+    steps of KEY's window are real and which are padding.
 
     Args:
-        path: A store, or a list of stores to mix.
-        batch_size: Samples in a batch.
-        weights: Each store's share of the training samples; equal by default.
+        path: The folder of a store, or a list of stores to mix.
+        batch_size: The number of samples in a batch. None takes
+            `AbstractInputGenerator.batch_size`, which is 32 by default.
+        weights: Each store's relative share of the training samples. By default they are equal.
         split: The split to read. By default training reads 'train', and evaluation reads the
-            store's own validation split if it has one.
-        validation_fraction: Where evaluation has no split of its own, this share of the
-            episodes is kept from training, and is all that evaluation sees.
+            store's validation split if it has one.
+        validation_fraction: The share of the episodes to keep out of training and evaluate on. It
+            is ignored when evaluation reads the store's own validation split.
         only_successful: Whether to leave out the episodes that failed.
         success_key: The metadata or step key that is above 0 in a successful episode.
-        cache_mb: Training data that decodes to no more than this is decoded once and kept in
+        cache_mb: Training data that decodes to at most this many MiB is decoded once and kept in
             memory. 0 turns that off. The batches are the same either way.
     """
 
@@ -55,6 +57,7 @@ class EpisodeInputGenerator(AbstractInputGenerator):
         success_key: str = "success",
         cache_mb: float = 256,
     ) -> None:
+        # Not passed unless given, so that a binding of AbstractInputGenerator.batch_size applies.
         super().__init__(**({} if batch_size is None else {"batch_size": batch_size}))
         if not path:
             raise ConfigError(
@@ -75,13 +78,13 @@ class EpisodeInputGenerator(AbstractInputGenerator):
         self._last_read: list[tuple[EpisodeIndex, Sampler]] = []
 
     def step_specs(self) -> dict[str, ExtendedTensorSpec]:
-        """The spec of one step of each key that all the stores have."""
+        """Returns the spec of a single step, for each key that is in all of the stores."""
         first, *others = (EpisodeStore(path).schema.steps for path in self._paths)
         shared = [key for key in first if all(key in steps for steps in others)]
         return {key: first[key].spec(key) for key in shared}
 
     def training_steps(self, keys: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
-        """For each training episode, the values of `keys` at the steps that training samples."""
+        """Yields the arrays of `keys` for each training episode, at the steps with an action."""
         for path in self._paths:
             for record in self._select(path, TRAIN).records():
                 count = record.num_actions
@@ -125,7 +128,7 @@ class EpisodeInputGenerator(AbstractInputGenerator):
         """The episodes of one store that `mode` reads."""
         store = EpisodeStore(path)
         own_validation = None if self._split else store.validation_split
-        split = self._split or (mode != TRAIN and own_validation) or "train"
+        split = own_validation if own_validation and mode != TRAIN else self._split or "train"
         episodes = EpisodeIndex.of(store, split, self._success_key)
         wanted = episodes.rows["success"] & (episodes.rows["actions"] > 0)
         if not wanted.any():

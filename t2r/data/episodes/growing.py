@@ -1,7 +1,7 @@
 """The input generator for a store that other processes are still adding to."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gin
@@ -12,7 +12,7 @@ from t2r.data.episodes.generator import EpisodeInputGenerator
 from t2r.data.episodes.index import EpisodeIndex
 from t2r.data.episodes.stream import SampleStream
 from t2r.data.generator import Request, features_and_labels
-from t2r.errors import ConfigError, require_counts
+from t2r.errors import ConfigError, optional_count
 from t2r.numerics.seeds import derive_seed
 
 # A new episode waits for the next window, so windows are short.
@@ -23,21 +23,20 @@ _SHARE_SPENT_LOOKING = 0.05
 
 @gin.configurable(module="t2r.data")
 class GrowingEpisodeInputGenerator(EpisodeInputGenerator):
-    """Trains on a store's episodes as they arrive.
+    """Trains on one store while other processes add episodes to it.
 
     The order depends on timing as well as on the seed, so no two runs see the same batches.
 
     Args:
-        newest: Trains only on the last so many episodes; None for all.
-        kwargs: Those of `EpisodeInputGenerator`, with one `path`.
+        newest: How many of the most recent episodes to train on; None for all.
+        kwargs: The arguments of `EpisodeInputGenerator`. `path` must name a single store.
     """
 
     def __init__(self, newest: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if len(self._paths) > 1:
             raise ConfigError("GrowingEpisodeInputGenerator follows one store. Give one path.")
-        require_counts("GrowingEpisodeInputGenerator", ["newest"], newest=newest)
-        self._newest = newest
+        self._newest = optional_count(newest, "GrowingEpisodeInputGenerator.newest")
 
     def _training_batches(self, streams: list[SampleStream], request: Request) -> tf.data.Dataset:
         ((first, sampler),) = self._last_read
@@ -58,7 +57,7 @@ class _GrowingStream(SampleStream):
     def following(self, look: Callable[[], EpisodeIndex], seed: int) -> tf.data.Dataset:
         size = min(self._episodes_per_window, _MOST_WINDOW_EPISODES)
 
-        def windows() -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+        def windows() -> Iterator[tuple[Mapping[str, object], np.ndarray]]:
             rng, next_look = np.random.default_rng(seed), -np.inf
             while True:
                 if (started := time.monotonic()) >= next_look:
@@ -74,8 +73,8 @@ class _GrowingStream(SampleStream):
         signature = window | {"path": tf.TensorSpec([None], tf.string)}, numbers
         return self._from_disk(tf.data.Dataset.from_generator(windows, output_signature=signature))
 
-    def _take(self, name: str, episodes: Any) -> tf.Tensor:
+    def _take(self, name: str, episodes: Mapping[str, tf.Tensor]) -> tf.Tensor:
         return episodes[name]
 
-    def _paths(self, episodes: Any) -> tf.Tensor:
+    def _paths(self, episodes: Mapping[str, tf.Tensor]) -> tf.Tensor:
         return episodes["path"]

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,21 @@ from google.protobuf.message import DecodeError
 from t2r.compat import tf
 from t2r.compat.graphs import eagerly
 from t2r.data.episodes.encoding import value_list
-from t2r.data.episodes.images import decode_frame
 from t2r.data.episodes.schema import Feature, Schema
+from t2r.data.images import decode_frame
 from t2r.errors import DataError
 
 LAST_ACTION_IS_REAL = "last_action_is_real"
 
 
 @dataclasses.dataclass(frozen=True)
-class Episode:
-    """Arrays by key. In `steps`, the first dimension is time; text is UTF-8 bytes."""
+class DecodedEpisode:
+    """One episode of a store, as NumPy arrays. Text is UTF-8 bytes.
+
+    Attributes:
+        steps: An array for each step key, with time as the first dimension.
+        metadata: The values that describe the whole episode, such as 'success'.
+    """
 
     steps: dict[str, np.ndarray]
     metadata: dict[str, Any]
@@ -49,16 +54,16 @@ class EpisodeRecord:
         if LAST_ACTION_IS_REAL in self._schema.metadata and self.metadata(LAST_ACTION_IS_REAL):
             return self.length
         has_final = self.length and "is_last" in self._schema.steps and self.steps("is_last")[-1]
-        return self.length - bool(has_final)
+        return self.length - 1 if has_final else self.length
 
-    def decode(self) -> Episode:
-        return Episode(
+    def decode(self) -> DecodedEpisode:
+        return DecodedEpisode(
             {key: self.steps(key) for key in self._schema.steps},
             {key: self.metadata(key) for key in self._schema.metadata},
         )
 
     def steps(self, key: str) -> np.ndarray:
-        """A sequence inside a step is padded, with zeros, to the episode's longest."""
+        """One key's value at every step. A ragged key is padded with zeros to its longest."""
         feature = self._schema.steps[key]
         items = self.items(feature)
         if not feature.is_ragged:
@@ -115,7 +120,7 @@ class EpisodeRecord:
             raise self._damaged(f"it has no '{feature.values_field}'")
         return value_list(self._fields[feature.values_field], feature)
 
-    def _lengths(self, feature: Feature) -> Any:
+    def _lengths(self, feature: Feature) -> Sequence[int]:
         return self._fields[feature.lengths_field].int64_list.value
 
     def _count(self, feature: Feature) -> int:

@@ -41,7 +41,7 @@ class Feature:
     @property
     def item_shape(self) -> tuple[Any, ...]:
         """The shape of what is encoded as one piece."""
-        return self.shape[self.is_ragged :]
+        return self.shape[1:] if self.is_ragged else self.shape
 
     @property
     def values_field(self) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from t2r import files
-from t2r.data.episodes.record import Episode, EpisodeRecord
+from t2r.data.episodes.record import DecodedEpisode, EpisodeRecord
 from t2r.data.episodes.schema import Json, Schema
 from t2r.data.records.tfrecord import read_records
 from t2r.errors import DataError, did_you_mean
@@ -102,8 +102,12 @@ class EpisodeStore:
         self.schema = dataclasses.replace(self.schema, steps=steps)
 
 
-def read_episodes(path: files.PathLike, split: str = "train") -> Iterator[Episode]:
-    """The episodes of one split of a store, in order, decoded one at a time."""
+def read_episodes(path: files.PathLike, split: str = "train") -> Iterator[DecodedEpisode]:
+    """Yields the episodes of one split of a store, in order, decoding one at a time.
+
+    Each has `steps`, a dict of arrays whose first dimension is time, and `metadata`, a dict of
+    values that describe the whole episode. Text is UTF-8 bytes.
+    """
     return (record.decode() for record in EpisodeStore(path).records(split))
 
 

@@ -27,6 +27,8 @@ Samples = dict[str, tf.Tensor]
 
 
 class SampleStream:
+    """The samples that `sampler` cuts from some episodes, in stored or shuffled order."""
+
     def __init__(self, episodes: EpisodeIndex, sampler: Sampler) -> None:
         self._episodes = episodes
         self._rows = episodes.rows

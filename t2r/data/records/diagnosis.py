@@ -2,47 +2,31 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
-
-from google.protobuf.message import DecodeError
 
 from t2r.compat import tf
 from t2r.compat.graphs import eagerly
+from t2r.data.images import pixel_dtype
+from t2r.data.records.examples import VALUE_LISTS, Example, read_examples
 from t2r.data.records.parsing import Field
-from t2r.data.records.tfrecord import read_records
 from t2r.errors import DataError, did_you_mean
-
-_LISTS = {tf.float32: "float_list", tf.int64: "int64_list", tf.string: "bytes_list"}
-
-
-def _parse(path: str, number: int, record: bytes) -> Any:
-    try:
-        # An Example has the wire format of a SequenceExample that has only a context.
-        return tf.train.SequenceExample.FromString(record)
-    except DecodeError as error:
-        raise DataError(
-            f"{path}: record {number} is not a tf.Example or a SequenceExample. "
-            "Check that these are the files you meant."
-        ) from error
 
 
 def stored_names(path: str) -> set[str]:
     """The fields that the first record of a file has."""
-    example = _parse(path, 0, next(read_records(path)))
-    return {*example.context.feature, *example.feature_lists.feature_list}
+    example = next(read_examples(path))
+    return {*example.context, *example.sequences}
 
 
 def check_records(path: str, fields: Sequence[Field], limit: int | None = None) -> None:
     """Raises a `DataError` for the first of a file's records that does not fit `fields`."""
-    for number, record in enumerate(itertools.islice(read_records(path), limit)):
-        example = _parse(path, number, record)
+    for example in itertools.islice(read_examples(path), limit):
         lines = [
             f"  {_label(field)}: {problem}"
             for field in fields
             if (problem := _field_problem(field, example))
         ]
         if lines:
-            heading = f"{path}: record {number} (counting from 0) does not match the specs."
+            heading = f"{example.origin} does not match the specs."
             raise DataError("\n".join([heading, *lines, "Correct the spec or the data."]))
 
 
@@ -51,10 +35,10 @@ def _label(field: Field) -> str:
     return key if key == field.name else f"{key} (field '{field.name}')"
 
 
-def _field_problem(field: Field, example: Any) -> str | None:
-    context, lists = example.context.feature, example.feature_lists.feature_list
+def _field_problem(field: Field, example: Example) -> str | None:
+    context, lists = example.context, example.sequences
     if field.name in (lists if field.spec.is_sequence else context):
-        features = lists[field.name].feature if field.spec.is_sequence else [context[field.name]]
+        features = lists[field.name] if field.spec.is_sequence else [context[field.name]]
         return next(filter(None, (_value_problem(field, feature) for feature in features)), None)
     if field.name in context or field.name in lists:
         return f"it is stored the other way; set is_sequence={not field.spec.is_sequence}."
@@ -66,8 +50,8 @@ def _field_problem(field: Field, example: Any) -> str | None:
     return f"missing. The record has {names}.{did_you_mean(field.name, names)}"
 
 
-def _value_problem(field: Field, feature: Any) -> str | None:
-    expected, kind = _LISTS[field.stored_dtype], feature.WhichOneof("kind")
+def _value_problem(field: Field, feature: tf.train.Feature) -> str | None:
+    expected, kind = VALUE_LISTS[field.stored_dtype.name], feature.WhichOneof("kind")
     if kind not in (expected, None):
         return f"expected {field.spec.dtype.name} (stored as {expected}), found {kind}."
     values = getattr(feature, expected).value
@@ -90,10 +74,9 @@ def _value_problem(field: Field, feature: Any) -> str | None:
 
 
 def _image_problem(field: Field, data: bytes) -> str | None:
-    # The decoder would rescale the values. A PNG's bit depth is its byte 24.
-    is_deep = data.startswith(b"\x89PNG") and data[24:25] == b"\x10"
-    if is_deep != (field.spec.dtype == tf.uint16):
-        return f"expected {field.spec.dtype.name}, found a{' 16' if is_deep else 'n 8'}-bit image."
+    if (dtype := pixel_dtype(data)) != field.spec.dtype.name:
+        found = "a 16-bit image" if dtype == "uint16" else "an 8-bit image"
+        return f"expected {field.spec.dtype.name}, found {found}."
     try:
         with eagerly():
             shape = field.decode_image(data).shape

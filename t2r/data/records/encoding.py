@@ -1,12 +1,12 @@
 """The inverse of parsing: one example's arrays as the records that hold them."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from t2r.compat import tf
 from t2r.compat.graphs import eagerly
+from t2r.data.records.examples import VALUE_LISTS
 from t2r.data.records.parsing import Field, fields_by_dataset
 from t2r.specs import TensorSpecStruct
 
@@ -28,7 +28,7 @@ def encode_example(specs: TensorSpecStruct, example: Mapping[str, np.ndarray]) -
     return records
 
 
-def _feature(field: Field, value: Any) -> Any:
+def _feature(field: Field, value: np.ndarray) -> tf.train.Feature:
     values = np.ravel(value)
     if field.is_image:
         with eagerly():
@@ -36,5 +36,5 @@ def _feature(field: Field, value: Any) -> Any:
             values = np.array([tf.io.encode_png(image).numpy() for image in images], object)
     if field.stored_dtype == tf.string:
         return tf.train.Feature(bytes_list={"value": [tf.compat.as_bytes(each) for each in values]})
-    kind = "float_list" if field.stored_dtype == tf.float32 else "int64_list"
+    kind = VALUE_LISTS[field.stored_dtype.name]
     return tf.train.Feature(**{kind: {"value": values.astype(field.stored_dtype.as_numpy_dtype)}})

@@ -28,14 +28,15 @@ Tables = dict[str, RecordTable]
 
 @gin.configurable(module="t2r.data")
 class DefaultRecordInputGenerator(AbstractInputGenerator):
-    """Reads `tf.Example` or `SequenceExample` records; plain, gzip or zlib.
+    """Reads TFRecord files of `tf.Example` or `SequenceExample` records: plain, gzip or zlib.
 
     Args:
-        file_patterns: Files, globs or folders, as a list or separated by commas.
-        dataset_map: Instead of `file_patterns`, the patterns of each `dataset_key`. Datasets
-            with equally many records are read side by side, record for record.
-        batch_size: Examples in a batch.
-        cache_mb: Training data that decodes to no more than this is decoded once and kept in
+        file_patterns: The files, globs or folders to read, as a list or separated by commas.
+        dataset_map: Used instead of `file_patterns` to give the patterns for each `dataset_key` in
+            the specs. Datasets with equally many records are read side by side, record for record.
+        batch_size: The number of examples in a batch. None takes
+            `AbstractInputGenerator.batch_size`, which is 32 by default.
+        cache_mb: Training data that decodes to at most this many MiB is decoded once and kept in
             memory. 0 turns that off. The batches are the same either way.
     """
 
@@ -46,26 +47,27 @@ class DefaultRecordInputGenerator(AbstractInputGenerator):
         batch_size: int | None = None,
         cache_mb: float = 2048,
     ) -> None:
+        # Not passed unless given, so that a binding of AbstractInputGenerator.batch_size applies.
         super().__init__(**({} if batch_size is None else {"batch_size": batch_size}))
         if (file_patterns is None) == (dataset_map is None):
             raise ConfigError(
                 f"{type(self).__name__} needs either file_patterns or dataset_map, and not both."
             )
-        self._patterns: Mapping[str, Any] = dataset_map or {"": file_patterns or []}
+        self._patterns: Mapping[str, Patterns] = dataset_map or {"": file_patterns or []}
         self._cache_bytes = cache_mb * 2**20
         self._reported: set[str] = set()
 
     def create_dataset(self, mode: str, params: Params = None) -> tf.data.Dataset:
         request = self._request(mode, params)
-        tables = {key: self._open(self._patterns[key], request, 1) for key in self._dataset_keys()}
+        tables = {key: self._open(self._patterns[key], request) for key in self._dataset_keys()}
         specs = self._stored_specs(tables)
         self._check(tables, specs, limit=1)
         self._last_read = tables, specs
         if mode != TRAIN:
             return _parsed(_one_pass(tables, request.batch_size), specs)
-        for key, table in tables.items():
+        for table in tables.values():
             if len(table) < request.batch_size:
-                raise _too_few(self._patterns[key], table, request)
+                raise _too_few(table.files, table, request)
         return self._training_batches(tables, specs, request)
 
     _last_read: tuple[Tables, TensorSpecStruct] | None = None
@@ -100,15 +102,15 @@ class DefaultRecordInputGenerator(AbstractInputGenerator):
             )
         return list(self._patterns)
 
-    def _open(self, patterns: Patterns, request: Request, at_least: int) -> RecordTable:
+    def _open(self, patterns: Patterns, request: Request) -> RecordTable:
         indexed = [tfrecord.index_file(path) for path in tfrecord.find_files(patterns)]
         table = RecordTable(indexed, request.shard_index, request.num_shards)
-        if len(table) < at_least:
-            raise _too_few([file.path for file in indexed], table, request)
+        if not len(table):
+            raise _too_few(indexed, table, request)
         return table
 
     def _stored_specs(self, tables: Tables) -> TensorSpecStruct:
-        """The specs under 'features' and 'labels', named, less the optional ones not stored."""
+        """The specs to parse, under 'features' and 'labels', less optional ones that are absent."""
         names = functools.cache(
             lambda key: {
                 name for file in tables[key].files for name in diagnosis.stored_names(file.path)
@@ -139,9 +141,13 @@ class DefaultRecordInputGenerator(AbstractInputGenerator):
 
 @gin.configurable(module="t2r.data")
 class WeightedRecordInputGenerator(DefaultRecordInputGenerator):
-    """Trains on a mixture: each of `file_patterns` supplies its weight's share of the examples.
+    """Trains on a mixture of several sets of TFRecord files, in fixed proportions.
 
     Evaluation ignores the weights, and sees each example once.
+
+    Args:
+        file_patterns: One file, glob or folder for each set, as a list or separated by commas.
+        weights: Each set's relative share of the training examples. By default they are equal.
     """
 
     def __init__(
@@ -160,7 +166,7 @@ class WeightedRecordInputGenerator(DefaultRecordInputGenerator):
         self, tables: Tables, specs: TensorSpecStruct, request: Request
     ) -> tf.data.Dataset:
         def stream(number: int, start: int) -> tf.data.Dataset:
-            table = self._open([self._sources[number]], request, 1)
+            table = self._open([self._sources[number]], request)
             seed = derive_seed(request.seed, request.shard_index, number)
             return table.shuffled(block_shuffle([table], seed), start).unbatch()
 
@@ -170,8 +176,10 @@ class WeightedRecordInputGenerator(DefaultRecordInputGenerator):
         return _parsed(tf.data.Dataset.zip({"": batches}), specs, request.batch_size)
 
 
-def _too_few(source: Any, table: RecordTable, request: Request) -> DataError:
-    paths = [file.path for file in table.files] or source
+def _too_few(
+    searched: Sequence[tfrecord.RecordFile], table: RecordTable, request: Request
+) -> DataError:
+    paths = [file.path for file in table.files or searched]
     named = ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
     share = f" for each of {request.num_shards} workers" if request.num_shards > 1 else ""
     return DataError(
@@ -201,7 +209,7 @@ def _parsed(
 
 
 def _decoded_bytes(specs: TensorSpecStruct) -> float:
-    """Of one example; infinite if that depends on the data."""
+    """The size of one decoded example; infinite if that depends on the data."""
     shapes = [(example_shape(spec), spec.dtype) for spec in specs.values()]
     if any(dtype == tf.string or not shape.is_fully_defined() for shape, dtype in shapes):
         return float("inf")
@@ -218,7 +226,7 @@ def _from_memory(
     @as_written
     def batches(*columns: TensorSpecStruct) -> tf.data.Dataset:
         @as_written
-        def gather(rows: tf.Tensor) -> Any:
+        def gather(rows: tf.Tensor) -> tuple[TensorSpecStruct, ...]:
             return tf.nest.map_structure(lambda column: tf.gather(column, rows), columns)
 
         return numbers.map(gather)

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
 from t2r.compat import tf, tf1
 from t2r.compat.graphs import as_written
@@ -49,15 +48,17 @@ class Field:
             return tf.string
         return tf.float32 if self.spec.dtype.is_floating else tf.int64
 
-    def feature(self) -> Any:
+    def feature(
+        self,
+    ) -> tf.io.FixedLenFeature | tf.io.FixedLenSequenceFeature | tf.io.RaggedFeature:
         if self.spec.is_sequence:
             return tf.io.FixedLenSequenceFeature(self.stored_shape, self.stored_dtype)
         if self.is_varlen:
             return tf.io.RaggedFeature(self.stored_dtype)
         return tf.io.FixedLenFeature(self.stored_shape, self.stored_dtype)
 
-    def finish(self, value: Any) -> tf.Tensor:
-        """From what the parser gives to what the spec declares."""
+    def finish(self, value: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
+        """Pads, decodes and casts the parser's output to what the spec declares."""
         if self.is_varlen:
             value = self._pad(value)
         if self.is_image:

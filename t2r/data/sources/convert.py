@@ -13,7 +13,7 @@ from tqdm import tqdm
 from t2r import files
 from t2r.data.episodes.store import find_store
 from t2r.data.episodes.writer import EpisodeWriter
-from t2r.data.sources.columns import to_columns
+from t2r.data.sources.rlds import to_columns
 from t2r.data.sources.source import IsWanted, Missing, SourceEpisode
 from t2r.errors import ConfigError, DataError, StorageError, missing_extra
 from t2r.log import logger

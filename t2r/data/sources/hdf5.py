@@ -1,4 +1,4 @@
-"""HDF5 as robomimic lays it out, `data/demo_N/{actions, obs/KEY, ...}`, and as Isaac Lab does."""
+"""The reader for robomimic's and Isaac Lab's HDF5: `data/demo_N/{actions, obs/KEY, ...}`."""
 
 import contextlib
 import functools
@@ -6,7 +6,6 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import h5py
 import numpy as np
@@ -114,7 +113,7 @@ def _datasets(root: h5py.Group) -> Iterator[tuple[str, h5py.Dataset]]:
                 yield prefix + name, child
 
 
-def _task(attributes: Any) -> str | None:
+def _task(attributes: h5py.AttributeManager) -> str | None:
     """The task's text: in an attribute, or in the JSON that RoboCasa or LIBERO keeps in one."""
     for name, field in [(TASK, None), ("task", None), ("ep_meta", "lang"), ("problem_info", TASK)]:
         text = attributes.get(name)

@@ -1,4 +1,4 @@
-"""LeRobot data sets: v2.x, with files for each episode, and v3.0, where episodes share files."""
+"""The reader for LeRobot: v2.x, with files for each episode, and v3.0, which shares files."""
 
 import contextlib
 import functools
@@ -191,7 +191,7 @@ class _DataSet:
         check_limit(f"bytes in {name}", files.size(path), _MAX_FILE_BYTES)
         return files.read_bytes(path)
 
-    def _path(self, template: str, row: Row, prefix: str, **parts: Any) -> str:
+    def _path(self, template: str, row: Row, prefix: str, **parts: object) -> str:
         """Fills in a template of `info.json`. Not by `str.format`, which would obey any field."""
         number = parts["episode_index"] = row["episode_index"]
         if self._is_v3:

@@ -1,4 +1,4 @@
-"""A folder with one `.npz` file for each episode. A scalar in one is metadata."""
+"""The reader for a folder with one `.npz` file for each episode. Scalars become metadata."""
 
 import contextlib
 import functools

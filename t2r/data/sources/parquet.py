@@ -1,4 +1,4 @@
-"""One episode's rows at a time, out of Parquet files that may hold many."""
+"""For the LeRobot reader: one episode's rows at a time, from Parquet files that hold many."""
 
 import contextlib
 import itertools
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from t2r.data.episodes.encoding import MAX_KEYS
-from t2r.data.episodes.images import EncodedFrames, inspect_file
+from t2r.data.images import EncodedFrames, ImageKind, inspect_file
 from t2r.data.sources.source import MAX_STEPS, Values, check_limit
 from t2r.errors import DataError
 
@@ -114,7 +114,7 @@ def to_numpy(name: str, column: pa.Array | pa.ChunkedArray) -> np.ndarray:
 def image_files(name: str, files: list[bytes]) -> Values:
     """Images keep the encoding that they came in."""
 
-    def inspect(step: int) -> tuple[tuple[int, ...], str, str]:
+    def inspect(step: int) -> ImageKind:
         if (kind := inspect_file(files[step])) is None:
             raise DataError(f"'{name}' is not an intact PNG or JPEG at step {step}.")
         return kind
@@ -124,7 +124,7 @@ def image_files(name: str, files: list[bytes]) -> Values:
     def read() -> EncodedFrames:
         for step in range(1, len(files)):
             if (kind := inspect(step))[:2] != (shape, dtype):
-                raise DataError(f"'{name}' changes from {shape} to {kind[0]} at step {step}.")
+                raise DataError(f"'{name}' changes from {shape} to {kind.shape} at step {step}.")
         return EncodedFrames(files, shape, dtype, encoding)
 
     return Values((len(files), *shape), np.dtype(dtype), read)

@@ -1,4 +1,4 @@
-"""What a format's reader hands to the converter."""
+"""The types in which every format's reader describes its episodes, and their limits."""
 
 import dataclasses
 import re
@@ -17,7 +17,7 @@ TASK = "language_instruction"
 # Whether to import a key. Each reader's `open_episodes` is told; none has to act on it.
 IsWanted = Callable[[str], bool]
 
-# Other names for RLDS's. A key is renamed where it is one of these, or lies under one.
+# What other formats call RLDS's keys. The keys below one of these are renamed with it.
 _ALIASES = {
     "actions": "action",
     "obs": "observation",

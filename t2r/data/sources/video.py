@@ -1,4 +1,4 @@
-"""Frames of a video file, found by timestamp."""
+"""For the LeRobot reader: the frames of a video file, found by timestamp."""
 
 import contextlib
 from collections.abc import Iterator

@@ -1,53 +1,30 @@
 """The specs of plain TFRecords, which carry no description, inferred from their values."""
 
 import collections
-import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from t2r.compat import tf
 from t2r.compat.graphs import eagerly
-from t2r.data.episodes.images import decode_frame, inspect_file
-from t2r.data.records.tfrecord import read_records
+from t2r.data.images import ImageKind, decode_frame, inspect_file
+from t2r.data.records.examples import VALUE_LISTS, Example
 from t2r.errors import DataError
 from t2r.specs import ExtendedTensorSpec
 
-_DTYPES = {"float_list": "float32", "int64_list": "int64", "bytes_list": "string"}
+_DTYPES = {value_list: dtype for dtype, value_list in VALUE_LISTS.items()}
 
 
-@dataclasses.dataclass(frozen=True)
-class Example:
-    """The `tf.train.Feature`s of one record, by name."""
-
-    origin: str
-    context: dict[str, Any]
-    sequences: dict[str, Sequence[Any]]
-
-    def entries(self) -> Iterator[tuple[str, Sequence[Any]]]:
-        yield from ((name, [entry]) for name, entry in self.context.items())
-        yield from self.sequences.items()
-
-
-def read_examples(paths: Sequence[str]) -> Iterator[Example]:
-    for path in paths:
-        for number, record in enumerate(read_records(path)):
-            origin = f"{path}: record {number} (counting from 0)"
-            try:
-                # An Example has the wire format of a SequenceExample that has only a context.
-                example = tf.train.SequenceExample.FromString(record)
-            except DecodeError as error:
-                raise DataError(f"{origin} is not a tf.Example or a SequenceExample.") from error
-            lists = example.feature_lists.feature_list
-            sequences = {name: lists[name].feature for name in lists}
-            yield Example(origin, dict(example.context.feature), sequences)
+class _EntryKind(NamedTuple):
+    dtype: str  # Empty for an entry that has no list of values.
+    length: int
+    image: ImageKind | None
 
 
 def infer_specs(examples: Iterable[Example]) -> dict[str, ExtendedTensorSpec]:
     """For each name, the narrowest spec that all of its values fit."""
-    kinds: dict[str, set[tuple[str, int, Any]]] = collections.defaultdict(set)
+    kinds: dict[str, set[_EntryKind]] = collections.defaultdict(set)
     presence: collections.Counter[str] = collections.Counter()
     sequences: set[str] = set()
     total = 0
@@ -67,7 +44,7 @@ def infer_specs(examples: Iterable[Example]) -> dict[str, ExtendedTensorSpec]:
     }
 
 
-def decode(entry: Any, spec: ExtendedTensorSpec) -> np.ndarray:
+def decode(entry: tf.train.Feature, spec: ExtendedTensorSpec) -> np.ndarray:
     values = _values(entry)
     if spec.data_format:
         with eagerly():
@@ -75,20 +52,19 @@ def decode(entry: Any, spec: ExtendedTensorSpec) -> np.ndarray:
     return np.fromiter(values, spec.dtype.as_numpy_dtype, len(values))
 
 
-def _values(entry: Any) -> Sequence[Any]:
+def _values(entry: tf.train.Feature) -> Sequence[Any]:
     kind = entry.WhichOneof("kind")
     return getattr(entry, kind).value if kind else ()
 
 
-def _kind(entry: Any) -> tuple[str, int, Any]:
-    """The dtype, the number of values and, for one image file, what `inspect_file` says."""
+def _kind(entry: tf.train.Feature) -> _EntryKind:
     dtype, values = _DTYPES.get(entry.WhichOneof("kind"), ""), _values(entry)
     is_one_string = dtype == "string" and len(values) == 1
-    return dtype, len(values), inspect_file(values[0]) if is_one_string else None
+    return _EntryKind(dtype, len(values), inspect_file(values[0]) if is_one_string else None)
 
 
 def _spec(
-    name: str, kinds: set[tuple[str, int, Any]], is_sequence: bool, is_optional: bool
+    name: str, kinds: set[_EntryKind], is_sequence: bool, is_optional: bool
 ) -> ExtendedTensorSpec:
     dtype = max((dtype for dtype, _, _ in kinds), default="") or "float32"
     counts, images = {count for _, count, _ in kinds}, {image for _, _, image in kinds}

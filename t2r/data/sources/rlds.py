@@ -1,4 +1,4 @@
-"""From a source's arrays to an episode in RLDS's terms."""
+"""Arranges the arrays that a reader gives as an RLDS episode, with its keys and final step."""
 
 import itertools
 import math
@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from t2r.data.episodes.encoding import EpisodeColumns, common_length
-from t2r.data.episodes.images import EncodedFrames, encode_frames, is_image
+from t2r.data.episodes.encoding import ColumnValues, EpisodeColumns, common_length
 from t2r.data.episodes.record import LAST_ACTION_IS_REAL
+from t2r.data.images import EncodedFrames, encode_frames, fits_png
 from t2r.data.sources.source import (
     MAX_STEPS,
     TASK,
@@ -33,13 +33,17 @@ def to_columns(content: Content, is_wanted: IsWanted, jpeg_quality: int | None) 
     length = common_length({key: values.shape[0] for key, values in steps.items()})
     _check_sizes(length, steps, metadata)
     final = _take_final_observation(steps)
-    columns = {key: _read(key, values, final, jpeg_quality) for key, values in steps.items()}
-    rows = length + bool(final)
+    columns: dict[str, Any] = {
+        key: _read(key, values, final, jpeg_quality) for key, values in steps.items()
+    }
+    rows = length + 1 if final else length
     if content.task is not None and is_wanted(TASK):
         columns.setdefault(TASK, [content.task] * rows)
     if "done" in columns and "is_terminal" not in columns:
         columns["is_terminal"] = (np.arange(rows) == rows - 1) & np.any(columns["done"][length - 1])
-    facts: dict[str, Any] = {key: np.asarray(values.read())[()] for key, values in metadata.items()}
+    facts: dict[str, object] = {
+        key: np.asarray(values.read())[()] for key, values in metadata.items()
+    }
     # A source with an `is_last` of its own already follows RLDS.
     facts.setdefault(LAST_ACTION_IS_REAL, not final and "is_last" not in columns)
     return EpisodeColumns(columns, facts)
@@ -53,8 +57,8 @@ def _renamed(named: Mapping[str, Values], is_wanted: IsWanted) -> dict[str, Valu
     return {key: named[name] for key, name in names.items() if is_wanted(key)}
 
 
-def _is_image(values: Values) -> bool:
-    return is_image(values.shape[1:], values.dtype.name)
+def _holds_frames(values: Values) -> bool:
+    return fits_png(values.shape[1:], values.dtype.name)
 
 
 def _bytes(values: Values) -> int:
@@ -65,7 +69,7 @@ def _check_sizes(length: int, steps: Mapping[str, Values], metadata: Mapping[str
     check_limit("steps", length, MAX_STEPS)
     for key, values in steps.items():
         check_limit(f"bytes in one step of '{key}'", _bytes(values) // length, MAX_STEP_BYTES)
-    pixels = sum(_bytes(values) for values in steps.values() if _is_image(values))
+    pixels = sum(_bytes(values) for values in steps.values() if _holds_frames(values))
     check_limit("bytes of pixels", pixels, MAX_PIXEL_BYTES)
     total = sum(map(_bytes, [*steps.values(), *metadata.values()]))
     check_limit("bytes of arrays", total - pixels, MAX_ARRAY_BYTES)
@@ -85,7 +89,9 @@ def _take_final_observation(steps: dict[str, Values]) -> dict[str, Values]:
     return final
 
 
-def _read(key: str, values: Values, final: Mapping[str, Values], jpeg_quality: int | None) -> Any:
+def _read(
+    key: str, values: Values, final: Mapping[str, Values], jpeg_quality: int | None
+) -> ColumnValues:
     """A key's rows. After them comes the final observation's step, if the source has one."""
     rows, last = values.read(), []
     if key in final:
@@ -95,7 +101,7 @@ def _read(key: str, values: Values, final: Mapping[str, Values], jpeg_quality: i
         last = [rows[-1] if is_text else np.zeros(values.shape[1:], values.dtype)]
     if isinstance(rows, EncodedFrames):
         return rows
-    if _is_image(values):
+    if _holds_frames(values):
         return encode_frames(itertools.chain(rows, last), jpeg_quality)
     array = np.concatenate([rows, np.array(last, values.dtype)]) if last else np.asarray(rows)
     if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
