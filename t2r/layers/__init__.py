@@ -1,4 +1,4 @@
-"""Parts of networks, in tf-slim."""
+"""Parts for building networks, written in tf-slim: encoders, action heads and action search."""
 
 from t2r.layers.encoders import conv_encoder, mlp, spatial_softmax
 from t2r.layers.heads import (

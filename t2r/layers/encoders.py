@@ -18,7 +18,14 @@ def mlp(
     activation_fn: Activation = tf.nn.relu,
     scope: str = "mlp",
 ) -> tf.Tensor:
-    """A fully connected layer of each size, and `activation_fn` after every one."""
+    """A stack of fully connected layers.
+
+    Args:
+        inputs: A tensor of shape (batch, width).
+        sizes: The width of each layer.
+        activation_fn: The function applied after every layer, the last one included.
+        scope: The variable scope.
+    """
     for number, size in enumerate(sizes):
         inputs = slim.fully_connected(inputs, size, activation_fn, scope=f"{scope}/hidden_{number}")
     return inputs
@@ -32,9 +39,16 @@ def conv_encoder(
     activation_fn: Activation = tf.nn.relu,
     scope: str = "conv_encoder",
 ) -> tf.Tensor:
-    """Finds keypoints: from (batch, height, width, channels) to (batch, 2 * num_keypoints).
+    """A small convolutional network that describes each image by the positions of keypoints.
 
-    `layers` has the channels, kernel size and stride of each convolution.
+    It returns a tensor of shape (batch, 2 * num_keypoints).
+
+    Args:
+        images: A tensor of shape (batch, height, width, channels).
+        layers: The (channels, kernel size, stride) of each convolution.
+        num_keypoints: How many (x, y) points a spatial softmax finds in the last layer.
+        activation_fn: The function applied after each convolution in `layers`.
+        scope: The variable scope.
     """
     with tf1.variable_scope(scope):
         for number, (channels, kernel, stride) in enumerate(layers):
@@ -54,7 +68,10 @@ def conv_encoder(
 
 
 def spatial_softmax(logits: tf.Tensor) -> tf.Tensor:
-    """The expected (x, y) of each channel's softmax over the image, each from -1 to 1."""
+    """Locates each channel's peak: the mean (x, y), from -1 to 1, under a softmax over the image.
+
+    It maps (batch, height, width, channels) to (batch, 2 * channels).
+    """
     _, height, width, channels = logits.shape
     grid = np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height))
     places = np.stack(grid, axis=-1).reshape(-1, 2).astype(np.float32)

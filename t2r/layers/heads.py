@@ -1,4 +1,4 @@
-"""Action heads: from an observation's code to a chunk of actions, and the loss that trains it."""
+"""Action heads: a policy's last layers, which predict a chunk of actions and give its loss."""
 
 import abc
 import math
@@ -10,7 +10,7 @@ import numpy as np
 
 from t2r.compat import tf, tf1
 from t2r.compat.slim import slim
-from t2r.errors import ConfigError, require_counts
+from t2r.errors import ConfigError, require_count, require_positive
 from t2r.numerics import random_normal, random_uniform
 
 Shape = tuple[int, int]  # The steps of a chunk, and the size of an action.
@@ -18,23 +18,38 @@ Noise = Callable[[Sequence[int]], tf.Tensor]  # From a shape to normal values of
 
 
 class ActionHead(abc.ABC):
-    """Both methods create the same variables, so call them in one scope with `AUTO_REUSE`."""
+    """The last part of a policy's network, which turns an encoded observation into actions.
 
-    # Set by a head for whole numbers from 0 up to this, which are then not normalised.
+    `predict` and `loss` create the same variables, so call them in one scope with `AUTO_REUSE`.
+    """
+
+    # Set by a head whose actions are whole numbers below this. The model does not normalise those.
     num_classes: int | None = None
 
     @abc.abstractmethod
     def predict(self, code: tf.Tensor, shape: Shape, noise: Noise) -> tf.Tensor:
-        """From (batch, width) to actions of (batch, *shape)."""
+        """Returns actions of shape (batch, steps, action size).
+
+        Args:
+            code: The encoded observations, of shape (batch, width).
+            shape: The (steps, action size) of one chunk of actions.
+            noise: For a head that samples. `noise(s)` gives normal values of shape (batch, *s).
+        """
 
     @abc.abstractmethod
     def loss(self, code: tf.Tensor, actions: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-        """A scalar. `mask`, of (batch, steps), is 0 where a chunk is padded beyond its episode."""
+        """Returns the scalar loss of predicting `actions`, of shape (batch, steps, action size).
+
+        `mask`, of shape (batch, steps), is 0 where a chunk is padded beyond its episode's end.
+        """
 
 
 @gin.configurable(module="t2r.layers")
 class RegressionHead(ActionHead):
-    """One linear layer, by squared error. Of several ways in the data, it takes the mean."""
+    """Predicts actions with one linear layer, trained by squared error.
+
+    Where the data shows several ways to act, it predicts their mean.
+    """
 
     def predict(self, code: tf.Tensor, shape: Shape, noise: Noise) -> tf.Tensor:
         return _linear_from_zero(code, shape)
@@ -45,13 +60,16 @@ class RegressionHead(ActionHead):
 
 @gin.configurable(module="t2r.layers")
 class CategoricalHead(ActionHead):
-    """For actions that are whole numbers from 0 to `num_classes` - 1. It predicts the likeliest."""
+    """Predicts discrete actions: the likeliest class, trained by cross-entropy.
+
+    Args:
+        num_classes: How many values an action can take. They run from 0 to `num_classes` - 1.
+    """
 
     num_classes: int
 
     def __init__(self, num_classes: int = gin.REQUIRED) -> None:
-        require_counts("CategoricalHead", num_classes=num_classes)
-        self.num_classes = num_classes
+        self.num_classes = require_count(num_classes, "CategoricalHead.num_classes")
 
     def predict(self, code: tf.Tensor, shape: Shape, noise: Noise) -> tf.Tensor:
         logits = _linear_from_zero(code, (*shape, self.num_classes))
@@ -65,20 +83,20 @@ class CategoricalHead(ActionHead):
 
 @gin.configurable(module="t2r.layers")
 class MixtureDensityHead(ActionHead):
-    """A mixture of diagonal Gaussians over the whole chunk, by maximum likelihood.
+    """Models a chunk of actions as a mixture of diagonal Gaussians, by maximum likelihood.
 
     Args:
-        components: How many Gaussians.
-        min_stddev: Keeps a component from collapsing on actions that repeat exactly.
-        sample: Whether to draw from the mixture. By default it gives the heaviest component's mean.
+        components: The number of Gaussians.
+        min_stddev: The smallest standard deviation. It keeps a Gaussian from collapsing on actions
+            that repeat exactly.
+        sample: Whether to predict a draw from the mixture, instead of the mean of the Gaussian with
+            the largest weight.
     """
 
     def __init__(self, components: int = 5, min_stddev: float = 0.05, sample: bool = False) -> None:
-        require_counts("MixtureDensityHead", components=components)
-        self._components = components
-        if min_stddev <= 0:
-            raise ConfigError(f"MixtureDensityHead.min_stddev must be above 0; got {min_stddev}.")
-        self._min_stddev, self._sample = min_stddev, sample
+        self._components = require_count(components, "MixtureDensityHead.components")
+        self._min_stddev = require_positive(min_stddev, "MixtureDensityHead.min_stddev")
+        self._sample = sample
 
     def predict(self, code: tf.Tensor, shape: Shape, noise: Noise) -> tf.Tensor:
         log_weights, means, stddevs = self._mixture(code, shape)
@@ -114,17 +132,21 @@ class MixtureDensityHead(ActionHead):
 
 @gin.configurable(module="t2r.layers")
 class FlowMatchingHead(ActionHead):
-    """Learns the velocity that carries noise to a chunk along a straight line, and follows it.
+    """Samples a chunk of actions by flow matching.
+
+    It learns the velocity that carries noise to the actions along a straight line. To predict, it
+    starts from noise and follows that velocity.
 
     Args:
-        sizes: The hidden layers of the velocity network.
-        steps: How many Euler steps the sampler takes. It can be changed after training.
+        sizes: The width of each hidden layer of the velocity network.
+        steps: How many Euler steps a prediction takes. It can be changed after training.
     """
 
     def __init__(self, sizes: Sequence[int] = (256, 256, 256), steps: int = 10) -> None:
-        widths = {f"sizes[{n}]": size for n, size in enumerate(sizes or [None])}
-        require_counts("FlowMatchingHead", (), steps=steps, **widths)
-        self._sizes, self._steps = list(sizes), steps
+        if not sizes:
+            raise ConfigError("FlowMatchingHead.sizes is empty; expected at least one layer.")
+        self._sizes = [require_count(size, "A width in FlowMatchingHead.sizes") for size in sizes]
+        self._steps = require_count(steps, "FlowMatchingHead.steps")
 
     def predict(self, code: tf.Tensor, shape: Shape, noise: Noise) -> tf.Tensor:
         context, actions = self._context(code), noise(shape)
@@ -160,7 +182,9 @@ class FlowMatchingHead(ActionHead):
         return _linear_from_zero(net, shape, "flow_velocity") + slope * actions
 
 
-def _linear(inputs: tf.Tensor, shape: Sequence[int], scope: Any, **settings: Any) -> tf.Tensor:
+def _linear(
+    inputs: tf.Tensor, shape: Sequence[int], scope: str | tf1.VariableScope, **settings: Any
+) -> tf.Tensor:
     outputs = slim.fully_connected(inputs, math.prod(shape), None, scope=scope, **settings)
     return tf.reshape(outputs, [-1, *shape])
 

@@ -1,4 +1,4 @@
-"""Several cameras and vectors, as one code."""
+"""Encodes several cameras and vectors as one vector."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
@@ -18,19 +18,23 @@ def encode_observations(
     camera_encoder: Callable[..., tf.Tensor] = conv_encoder,
     condition_keys: Collection[str] = (),
 ) -> tf.Tensor:
-    """Gives each camera an encoder of its own, and joins their codes and the rest in `mlp`.
+    """Encodes all of a step's observations as one vector for each example.
+
+    Each camera gets an encoder of its own. Their outputs and the other observations are joined,
+    and pass through `mlp`.
 
     Args:
-        observations: Float tensors by key, with or without a history.
-        cameras: Which of them are images.
-        camera_encoder: A function of (images, scope=), such as `conv_encoder` or `film_resnet`.
-        condition_keys: The task or language embeddings that `camera_encoder` gets as `condition`.
+        observations: Float tensors by key, with or without a history dimension.
+        cameras: The keys of the observations that are images.
+        camera_encoder: The network for each camera, such as `conv_encoder` or `film_resnet`. It is
+            called as `camera_encoder(images, scope=...)`.
+        condition_keys: The keys of observations, such as task or language embeddings, that
+            `camera_encoder` also receives as `condition`.
     """
     condition = _condition(observations, cameras, camera_encoder, condition_keys)
     codes = []
-    for key in sorted(
-        observations
-    ):  # So that the order in a config cannot change the weights' use.
+    # Sorted, so that reordering the keys in a config does not change what each weight reads.
+    for key in sorted(observations):
         values = observations[key]
         if key in cameras:
             frames = values.shape[1:-3].num_elements()

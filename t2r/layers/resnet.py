@@ -7,7 +7,7 @@ import gin
 
 from t2r.compat import tf, tf1
 from t2r.compat.slim import slim
-from t2r.errors import ConfigError
+from t2r.errors import ConfigError, require_count
 from t2r.layers.encoders import spatial_softmax
 
 _GROUPS = 8
@@ -22,18 +22,23 @@ def film_resnet(
     num_keypoints: int | None = 16,
     scope: str = "film_resnet",
 ) -> tf.Tensor:
-    """From (batch, height, width, channels) to a vector for each image.
+    """A residual network that encodes each image as a vector, optionally steered by a task (FiLM).
 
-    It normalises by group, so that it is the same network in training and at batch size 1.
+    It uses group normalisation, so it behaves the same in training and at batch size 1.
 
     Args:
-        condition: An embedding of (batch, width). It scales and shifts the channels in each block.
+        images: A tensor of shape (batch, height, width, channels).
+        condition: An embedding of shape (batch, width), which scales and shifts each block's
+            channels.
         channels: The width of each stage. Each stage starts by halving the image's sides.
-        blocks: The residual blocks in a stage.
-        num_keypoints: How many points a spatial softmax finds; None for the mean over the image.
+        blocks: The number of residual blocks in each stage.
+        num_keypoints: How many points a spatial softmax finds in the last stage. None averages over
+            the image instead.
+        scope: The variable scope.
     """
-    if not channels or blocks < 1:
-        raise ConfigError(f"film_resnet needs a stage and a block; got {channels} and {blocks}.")
+    if not channels:
+        raise ConfigError("film_resnet.channels is empty; expected at least one stage.")
+    blocks = require_count(blocks, "film_resnet.blocks")
     with tf1.variable_scope(scope):
         net = images
         for stage, width in enumerate(channels):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from t2r.compat import tf
-from t2r.errors import ConfigError
+from t2r.errors import ConfigError, require_count
 from t2r.numerics import random_normal, random_uniform
 
 
@@ -20,19 +20,26 @@ def cem_search(
     elites: int = 6,
     iterations: int = 2,
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns each example's best action, of (batch, size), and its score.
+    """Searches for each example's best action by the cross-entropy method, inside the graph.
 
-    The first samples lie evenly within the bounds. Each later iteration keeps the best one, and
-    draws the rest from a Gaussian fitted to the elites. All examples share the random draws.
+    The first candidates are uniform within the bounds. Each later iteration keeps the best one, and
+    draws the rest from a Gaussian fitted to the elites. All examples share the random draws. It
+    returns the best actions, of shape (batch, size), and their scores.
 
     Args:
-        score_fn: From actions of (batch or 1, samples, size) to scores of (batch, samples).
-        low, high: The bounds, of (size,).
+        score_fn: Maps actions of shape (batch or 1, samples, size) to scores of (batch, samples).
+        low: The lower bound of an action, of shape (size,).
+        high: The upper bound, likewise.
+        samples: How many candidate actions each iteration scores.
+        elites: How many of the best candidates the next Gaussian is fitted to.
+        iterations: How many rounds of candidates are drawn and scored.
     """
-    if not 1 <= elites <= samples or iterations < 1:
+    samples = require_count(samples, "cem_search.samples")
+    elites = require_count(elites, "cem_search.elites")
+    iterations = require_count(iterations, "cem_search.iterations")
+    if elites > samples:
         raise ConfigError(
-            f"cem_search needs 1 <= elites <= samples, and an iteration or more; got {elites} "
-            f"elites, {samples} samples and {iterations} iterations."
+            f"cem_search needs elites <= samples; got {elites} elites, {samples} samples."
         )
     low, high = np.asarray(low, np.float32), np.asarray(high, np.float32)
     actions = random_uniform([1, samples, low.size], low, high, name="cem")

@@ -1,16 +1,22 @@
 """The arithmetic of running statistics, written once for NumPy arrays and for tensors."""
 
 import types
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from t2r.compat import tf
-from t2r.errors import ConfigError, SpecError
+from t2r.errors import ConfigError, SpecError, require_positive
 
 METHODS = ("none", "standard", "range")
 
 # A column that spreads less than this is taken to be constant. The relative part is about ten
 # float32 rounding steps.
 _CONSTANT_ABSOLUTE, _CONSTANT_RELATIVE = 1e-4, 1e-6
+
+Numbers: TypeAlias = np.ndarray | tf.Tensor
+MathOps = types.ModuleType | types.SimpleNamespace  # `numpy` or `TENSORS`.
 
 TENSORS = types.SimpleNamespace(
     where=tf.where,
@@ -23,25 +29,24 @@ TENSORS = types.SimpleNamespace(
 
 
 class Moments(NamedTuple):
-    """All in float64. With a `count` of 0 the rest are 0, so that a checkpoint stays finite."""
+    """The float64 statistics of some values. With none, all are 0 so that they stay finite."""
 
-    mean: Any
-    variance: Any
-    minimum: Any
-    maximum: Any
-    count: Any
+    mean: Numbers
+    variance: Numbers
+    minimum: Numbers
+    maximum: Numbers
+    count: Any  # Also `Numbers`, which mypy refuses since it hides `tuple.count`.
 
 
-def combine(ops: Any, old: Moments, new: Moments) -> Moments:
-    """The moments of two sets together. It never subtracts large sums, so it loses no digits.
-
-    `ops` is `numpy` or `TENSORS`.
-    """
+def combine(ops: MathOps, old: Moments, new: Moments) -> Moments:
+    """The moments of two sets together. It never subtracts large sums, so it loses no digits."""
     count = old.count + new.count
     share = new.count / ops.maximum(count, 1.0)
     shift = new.mean - old.mean
 
-    def extreme(pick: Any, first: Any, second: Any) -> Any:
+    def extreme(
+        pick: Callable[[Numbers, Numbers], Numbers], first: Numbers, second: Numbers
+    ) -> Numbers:
         both = ops.where(old.count > 0, pick(first, second), second)
         return ops.where(new.count > 0, both, first)
 
@@ -54,7 +59,9 @@ def combine(ops: Any, old: Moments, new: Moments) -> Moments:
     )
 
 
-def center_and_scale(ops: Any, moments: Moments, method: str, min_scale: float) -> tuple[Any, Any]:
+def center_and_scale(
+    ops: MathOps, moments: Moments, method: str, min_scale: float
+) -> tuple[Numbers, Numbers]:
     """What 'standard' or 'range' subtracts, and then divides by.
 
     A constant column has the scale 1. Dividing by its spread would turn the slightest movement
@@ -72,11 +79,11 @@ def center_and_scale(ops: Any, moments: Moments, method: str, min_scale: float) 
 def check_normalization(method: str, clip: float | None = None) -> None:
     if method not in METHODS:
         raise ConfigError(f"The normalisation is {method!r}; expected one of {list(METHODS)}.")
-    if clip is not None and not clip > 0:
-        raise ConfigError(f"clip must be above 0, or None; got {clip!r}.")
+    if clip is not None:
+        require_positive(clip, "clip")
 
 
-def check_shape(values: Any, shape: tuple[int, ...]) -> None:
+def check_shape(values: Numbers, shape: tuple[int, ...]) -> None:
     found = tuple(values.shape)
     if len(found) < len(shape) or not tf.TensorShape(shape).is_compatible_with(
         found[len(found) - len(shape) :]

@@ -1,9 +1,10 @@
 """Running statistics outside a graph."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from t2r import files
 from t2r.compat import tf
@@ -18,7 +19,13 @@ from t2r.numerics.moments import (
 
 
 class NumpyRunningStatistics:
-    """The NumPy twin of `RunningStatistics`: the same methods, which here act at once."""
+    """The count, mean, variance and range of a stream of values, kept in NumPy.
+
+    It has the methods of `RunningStatistics`, but they act at once instead of returning ops.
+
+    Args:
+        shape: The shape of one value. Each element has its own statistics.
+    """
 
     def __init__(self, shape: Sequence[int] = ()) -> None:
         self.shape = tuple(shape)
@@ -33,7 +40,7 @@ class NumpyRunningStatistics:
 
     @classmethod
     def from_checkpoint(cls, checkpoint: files.PathLike, name: str) -> Self:
-        """Reads the `RunningStatistics` called `name` from a checkpoint, or from a run's newest."""
+        """Reads the `RunningStatistics` called `name` from a checkpoint, or a run's newest one."""
         path = files.normalize(checkpoint)
         try:
             reader = tf.train.load_checkpoint(path)
@@ -56,8 +63,8 @@ class NumpyRunningStatistics:
         statistics._moments = moments
         return statistics
 
-    def push(self, values: Any) -> None:
-        """Adds values of this shape, under any leading dimensions."""
+    def push(self, values: ArrayLike) -> None:
+        """Adds values to the statistics. Their shape is `shape`, after any leading dimensions."""
         values = np.asarray(values, np.float64)
         check_shape(values, self.shape)
         rows = values.reshape(-1, *self.shape)
@@ -66,31 +73,33 @@ class NumpyRunningStatistics:
             self._moments = combine(np, self._moments, batch)
 
     def merge(self, other: "NumpyRunningStatistics") -> None:
-        """Adds all that `other` has seen."""
+        """Adds all the values that `other` has seen."""
         self._moments = combine(np, self._moments, moments_of(other, self.shape))
 
     def normalize(
         self,
-        values: Any,
+        values: ArrayLike,
         method: str = "standard",
         clip: float | None = None,
         min_scale: float = 0.0,
     ) -> np.ndarray:
-        """See `RunningStatistics.normalize`."""
+        """Centres and scales `values`. The arguments are as in `RunningStatistics.normalize`."""
         check_normalization(method, clip)
         values, center, scale = self._prepare(values, method, min_scale)
         normalized = ((values - center) / scale).astype(values.dtype)
         return normalized if clip is None else np.clip(normalized, -clip, clip)
 
     def denormalize(
-        self, values: Any, method: str = "standard", min_scale: float = 0.0
+        self, values: ArrayLike, method: str = "standard", min_scale: float = 0.0
     ) -> np.ndarray:
-        """Undoes `normalize`, but for its clipping."""
+        """Undoes `normalize`. Values that were clipped are not recovered."""
         check_normalization(method)
         values, center, scale = self._prepare(values, method, min_scale)
         return (values * scale + center).astype(values.dtype)
 
-    def _prepare(self, values: Any, method: str, min_scale: float) -> tuple[np.ndarray, Any, Any]:
+    def _prepare(
+        self, values: ArrayLike, method: str, min_scale: float
+    ) -> tuple[np.ndarray, np.ndarray | float, np.ndarray | float]:
         values = np.asarray(values)
         check_shape(values, self.shape)
         values = values if values.dtype == np.float64 else values.astype(np.float32)

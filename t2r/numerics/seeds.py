@@ -4,12 +4,13 @@ import contextlib
 import contextvars
 import hashlib
 import secrets
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from t2r.compat import tf, tf1
 
-_scope: contextvars.ContextVar[tuple[int, Any] | None] = contextvars.ContextVar(
+_scope: contextvars.ContextVar[tuple[int, int | tf.Tensor] | None] = contextvars.ContextVar(
     "seed", default=None
 )
 
@@ -24,8 +25,8 @@ def seed_or_random(seed: int | None) -> int:
 
 
 @contextlib.contextmanager
-def seeded(seed: int, step: Any) -> Iterator[None]:
-    """Gives `step_seed` its seed and step. An input pipeline runs ahead of the global step."""
+def seeded(seed: int, step: int | tf.Tensor) -> Iterator[None]:
+    """Overrides the seed and step of `step_seed`, as for input that runs ahead of training."""
     token = _scope.set((seed, step))
     try:
         yield
@@ -34,10 +35,10 @@ def seeded(seed: int, step: Any) -> Iterator[None]:
 
 
 def step_seed(name: str = "random") -> tf.Tensor:
-    """A seed for a `tf.random.stateless_*` op, in a model or a preprocessor.
+    """Returns a seed for a `tf.random.stateless_*` op, in a model or a preprocessor.
 
-    It follows from the run's seed, the training step and `name`. Each call in a graph gives
-    another seed, under the same name too.
+    It depends only on the run's seed, the training step and `name`, so a resumed run repeats it.
+    Each call in one graph gives a different seed, even under the same name.
     """
     graph = tf1.get_default_graph()
     seed, step = _scope.get() or (seed_or_random(graph.seed), None)
@@ -48,7 +49,10 @@ def step_seed(name: str = "random") -> tf.Tensor:
 
 
 def random_uniform(
-    shape: Any, minval: Any = 0.0, maxval: Any = 1.0, name: str = "uniform"
+    shape: Sequence[int | tf.Tensor] | tf.Tensor,
+    minval: float | np.ndarray | tf.Tensor = 0.0,
+    maxval: float | np.ndarray | tf.Tensor = 1.0,
+    name: str = "uniform",
 ) -> tf.Tensor:
     """Uniform float32 values in [minval, maxval), seeded by `step_seed(name)`."""
     seed = tf.bitcast(step_seed(name), tf.uint64)
@@ -66,7 +70,10 @@ def random_uniform(
 
 
 def random_normal(
-    shape: Any, mean: Any = 0.0, stddev: Any = 1.0, name: str = "normal"
+    shape: Sequence[int | tf.Tensor] | tf.Tensor,
+    mean: float | np.ndarray | tf.Tensor = 0.0,
+    stddev: float | np.ndarray | tf.Tensor = 1.0,
+    name: str = "normal",
 ) -> tf.Tensor:
     """Normal float32 values, seeded by `step_seed(name)`."""
     # The uniform values are multiples of 2^-23; half a notch keeps them off 0.

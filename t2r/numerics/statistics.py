@@ -2,9 +2,9 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from t2r.compat import TRAIN, tf, tf1
 from t2r.numerics.moments import (
@@ -22,12 +22,15 @@ ONLINE_UPDATES = "t2r_online_statistics"
 
 
 class RunningStatistics:
-    """Count, mean, variance and range of each column, in float64 variables that do not train.
+    """The count, mean, variance and range of a stream of values, kept in a graph's variables.
+
+    The variables are float64 and not trainable, and are saved in checkpoints and exports.
 
     Args:
-        shape: Of one value. Each element has its own statistics.
+        shape: The shape of one value. Each element has its own statistics.
         name: The variable scope, which names these statistics in a checkpoint.
-        initial: What a fresh run starts from. A checkpoint or a warm start replaces it.
+        initial: The statistics that a fresh run starts from. A checkpoint or a warm start replaces
+            them.
     """
 
     def __init__(
@@ -44,7 +47,7 @@ class RunningStatistics:
             # A cluster would deal them out among its servers, and one mutex guards them all.
             with tf.device(mean.device):
                 others = list(map(_variable, Moments._fields[1:], start[1:]))
-        self._variables = Moments(mean, *others)
+        self._variables: tuple[tf.Variable, ...] = Moments(mean, *others)
 
     count = property(lambda self: self._variables.count)
     mean = property(lambda self: self._variables.mean)
@@ -52,10 +55,10 @@ class RunningStatistics:
     minimum = property(lambda self: self._variables.minimum)
     maximum = property(lambda self: self._variables.maximum)
 
-    def push(self, values: Any) -> tf.Operation:
-        """An op that adds values of this shape, under any leading dimensions.
+    def push(self, values: tf.Tensor | ArrayLike) -> tf.Operation:
+        """Returns an op that adds values, whose shape is `shape` after any leading dimensions.
 
-        Workers may run it at once: they take turns at the variables, and no update is lost.
+        Several workers may run it at once: they take turns, and no update is lost.
         """
         values = tf.cast(_as_tensor(values), tf.float64)
         check_shape(values, self.shape)
@@ -67,15 +70,15 @@ class RunningStatistics:
         return self._add(Moments(mean, variance, *extremes, count))
 
     def merge(self, other: NumpyRunningStatistics) -> tf.Operation:
-        """An op that adds all that `other` has seen."""
+        """Returns an op that adds all the values that `other` has seen."""
         moments = moments_of(other, self.shape)
         return self._add(Moments(*(tf.constant(value, tf.float64) for value in moments)))
 
     @contextlib.contextmanager
     def observe(self, values: tf.Tensor, mode: str) -> Iterator[None]:
-        """Pushes `values` at each training step, and never in another mode.
+        """Adds `values` to the statistics at each training step, and never in another mode.
 
-        What is normalised inside the `with` block already sees them.
+        Calls of `normalize` inside the `with` block use the updated statistics.
         """
         updates = [self.push(values)] if mode == TRAIN else []
         for update in updates:
@@ -85,18 +88,18 @@ class RunningStatistics:
 
     def normalize(
         self,
-        values: Any,
+        values: tf.Tensor | ArrayLike,
         method: str = "standard",
         clip: float | None = None,
         min_scale: float = 0.0,
     ) -> tf.Tensor:
-        """Returns float32, or float64 for float64.
+        """Centres and scales `values`. The result is float32, or float64 for float64 values.
 
         Args:
-            values: Of this shape, under any leading dimensions.
+            values: Their shape is `shape`, after any leading dimensions.
             method: 'standard' for mean 0 and deviation 1, 'range' for [-1, 1], or 'none'.
             clip: Limits the result to [-clip, clip].
-            min_scale: The least that a column is divided by. With 1, none is magnified.
+            min_scale: The smallest divisor for any element. With 1, nothing is magnified.
         """
         check_normalization(method, clip)
         values = self._as_floats(values)
@@ -106,9 +109,9 @@ class RunningStatistics:
         return values if clip is None else tf.clip_by_value(values, -clip, clip)
 
     def denormalize(
-        self, values: Any, method: str = "standard", min_scale: float = 0.0
+        self, values: tf.Tensor | ArrayLike, method: str = "standard", min_scale: float = 0.0
     ) -> tf.Tensor:
-        """Undoes `normalize`, but for its clipping."""
+        """Undoes `normalize`. Values that were clipped are not recovered."""
         check_normalization(method)
         values = self._as_floats(values)
         if method == "none":
@@ -117,16 +120,16 @@ class RunningStatistics:
         return values * scale + remainder + center
 
     def to_numpy(self, session: tf1.Session) -> NumpyRunningStatistics:
-        """A copy of the present state."""
+        """Returns a NumPy copy of the statistics as they stand in `session`."""
         return NumpyRunningStatistics._of(Moments(*session.run(list(self._variables))))
 
     def load(self, state: NumpyRunningStatistics, session: tf1.Session) -> None:
-        """Replaces the present state. It adds no op, so the graph may be finalised."""
+        """Overwrites the statistics in `session`. It adds no op, so the graph may be finalised."""
         initializers = [variable.initializer for variable in self._variables]
         values = zip(initializers, moments_of(state, self.shape), strict=True)
         session.run(initializers, {op.inputs[1]: value for op, value in values})
 
-    def _as_floats(self, values: Any) -> tf.Tensor:
+    def _as_floats(self, values: tf.Tensor | ArrayLike) -> tf.Tensor:
         values = _as_tensor(values)
         check_shape(values, self.shape)
         return values if values.dtype == tf.float64 else tf.cast(values, tf.float32)
@@ -169,7 +172,7 @@ class RunningStatistics:
             return tf.group([variable.assign(value, read_value=False) for variable, value in pairs])
 
 
-def _as_tensor(values: Any) -> tf.Tensor:
+def _as_tensor(values: tf.Tensor | ArrayLike) -> tf.Tensor:
     """Python's floats stay float64, as they do in NumPy."""
     return tf.convert_to_tensor(values if tf.is_tensor(values) else np.asarray(values))
 

@@ -1,4 +1,4 @@
-"""From an observation to an action, on any predictor. This package needs NumPy alone."""
+"""Policies, which choose an action for each observation. This package needs only NumPy."""
 
 from t2r.policies.base import Policy
 from t2r.policies.bounds import Bounds

@@ -1,14 +1,25 @@
 """The policy interface."""
 
 import abc
-from collections.abc import Mapping
-from typing import Any, Protocol
+from collections.abc import Iterable, Mapping
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from t2r.policies.bounds import Bounds
 
 Arrays = dict[str, np.ndarray]
+
+
+class SpecLike(Protocol):
+    """What a policy reads of a spec, which may be TensorFlow's or a plain record."""
+
+    @property
+    def name(self) -> str | None: ...
+
+    @property
+    def shape(self) -> Iterable[int | None]: ...
 
 
 class Predictor(Protocol):
@@ -17,19 +28,19 @@ class Predictor(Protocol):
     @property
     def global_step(self) -> int: ...
 
-    def get_feature_specification(self) -> Any: ...
+    def get_feature_specification(self) -> Mapping[str, SpecLike]: ...
 
-    def predict(self, features: Any) -> Arrays: ...
+    def predict(self, features: Arrays) -> Arrays: ...
 
 
 class Policy(abc.ABC):
-    """Call `reset()` as an episode starts, then `act(observation)` at each step.
+    """The base of policies. Call `reset()` as an episode starts, then `act(observation)` each step.
 
-    Observations and actions are dicts under an episode store's keys, such as 'observation/state'
-    and 'action'. A subclass supplies `act_batch`.
+    Observations and actions are dicts with an episode store's keys, such as 'observation/state'
+    and 'action'. A subclass implements `act_batch`.
 
     Args:
-        bounds: Those of 'action', or of each action by key.
+        bounds: The limits of the action 'action', or a dict of limits by action key.
     """
 
     def __init__(self, bounds: Bounds | Mapping[str, Bounds]) -> None:
@@ -46,13 +57,14 @@ class Policy(abc.ABC):
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
-    def act(self, observation: Mapping[str, Any]) -> Arrays:
+    def act(self, observation: Mapping[str, ArrayLike]) -> Arrays:
+        """Returns the action for one observation. Neither has a batch dimension."""
         batch = {key: np.asarray(value)[None] for key, value in observation.items()}
         return {key: value[0] for key, value in self.act_batch(batch).items()}
 
     @abc.abstractmethod
     def act_batch(self, observations: Arrays) -> Arrays:
-        """`act` for episodes that began together, with a row for each."""
+        """Like `act`, for several episodes that began together. Each array has a row for each."""
 
 
 def batch_size(arrays: Arrays) -> int:

@@ -7,9 +7,12 @@ from t2r.errors import ConfigError
 
 
 class Bounds:
-    """Each element of an action lies from `low` to `high`, both included. They give its shape.
+    """The limits of an action, which also give its shape. Both ends are allowed values.
 
-    A `discrete` action takes whole numbers only.
+    Args:
+        low: The lowest value of each element. It is broadcast against `high`.
+        high: The highest value of each element.
+        discrete: Whether the action takes whole numbers only.
     """
 
     def __init__(self, low: ArrayLike, high: ArrayLike, discrete: bool = False) -> None:
@@ -27,18 +30,19 @@ class Bounds:
         return self.low.shape
 
     def clip(self, actions: np.ndarray) -> np.ndarray:
-        """The nearest allowed values."""
+        """Returns the allowed values nearest to `actions`."""
         nearest = np.rint(actions) if self.discrete else actions
         return np.minimum(np.maximum(nearest, self.low), self.high).astype(self.low.dtype)
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """`count` actions, drawn evenly."""
+        """Returns `count` actions, drawn uniformly within the bounds."""
         size = (count, *self.shape)
         if self.discrete:
             return rng.integers(self.low, self.high, size, endpoint=True)
         return self.clip(rng.uniform(self.low, self.high, size))
 
     def require_finite(self, purpose: str) -> None:
+        """Raises a `ConfigError` if a bound is infinite. `purpose` names what needs them finite."""
         if not np.isfinite([self.low, self.high]).all():
             raise ConfigError(
                 f"{purpose} needs finite action bounds; got {self.low} to {self.high}. Limit the "

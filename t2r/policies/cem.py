@@ -4,24 +4,25 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from t2r.errors import ConfigError, NonFiniteError, SpecError
+from t2r.errors import ConfigError, NonFiniteError, SpecError, require_count
 from t2r.policies.base import Arrays, Policy, Predictor, batch_size
 from t2r.policies.bounds import Bounds
 from t2r.policies.history import History, step_key
 
 
 class CEMPolicy(Policy):
-    """The cross-entropy method, with one call of the predictor in each iteration.
+    """Searches for the action that a critic scores highest, by the cross-entropy method.
 
-    It is the search of `t2r.layers.cem_search`, for a critic whose export does not hold one.
+    It is the search of `t2r.layers.cem_search` in NumPy, for a critic that was exported without
+    one. Each iteration calls the predictor once.
 
     Args:
-        predictor: A restored predictor that takes the observations and the actions.
-        bounds: Those of 'action', or of each action by key.
-        samples: How many actions each iteration scores.
-        elites: How many of the best the next iteration is drawn around.
-        iterations: How many times it draws.
-        output: The predictor's output to maximise.
+        predictor: A restored predictor of the critic, which takes observations and actions.
+        bounds: The limits of the action 'action', or a dict of limits by action key.
+        samples: How many candidate actions each iteration scores.
+        elites: How many of the best candidates the next iteration is drawn around.
+        iterations: How many rounds of candidates are drawn and scored.
+        output: The key of the predictor's output to maximise.
     """
 
     def __init__(
@@ -34,13 +35,14 @@ class CEMPolicy(Policy):
         output: str = "q_predicted",
     ) -> None:
         super().__init__(bounds)
-        if not 1 <= elites <= samples or iterations < 1:
+        self._samples = require_count(samples, "CEMPolicy.samples")
+        self._elites = require_count(elites, "CEMPolicy.elites")
+        self._iterations = require_count(iterations, "CEMPolicy.iterations")
+        if elites > samples:
             raise ConfigError(
-                f"CEMPolicy needs 1 <= elites <= samples, and an iteration or more; got {elites} "
-                f"elites, {samples} samples and {iterations} iterations."
+                f"CEMPolicy needs elites <= samples; got {elites} elites, {samples} samples."
             )
         self._predictor, self._output = predictor, output
-        self._samples, self._elites, self._iterations = samples, elites, iterations
         self._specs = predictor.get_feature_specification()
         self._inputs = action_inputs(predictor, self.bounds)
         for key, each in self.bounds.items():

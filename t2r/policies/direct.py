@@ -5,22 +5,22 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from t2r.errors import ConfigError, NonFiniteError, SpecError
+from t2r.errors import ConfigError, NonFiniteError, SpecError, optional_count
 from t2r.policies.base import Arrays, Policy, Predictor
 from t2r.policies.bounds import Bounds
 from t2r.policies.history import History
 
 
 class DirectPolicy(Policy):
-    """Takes the predictor's output as the action, within the bounds.
+    """Takes a predictor's output as the action, clipped to the bounds.
 
-    It keeps the history that the predictor's specs ask for. An output with one more leading
-    dimension than its bounds is a chunk of coming actions.
+    It remembers as many past observations as the predictor's specs ask for. An output with one more
+    leading dimension than its bounds is a chunk of coming actions, which are taken one by one.
 
     Args:
-        predictor: A restored predictor. Its outputs have the actions' keys; a lone output may
-            have any.
-        bounds: Those of 'action', or of each action by key.
+        predictor: A restored predictor, whose outputs have the same keys as the actions. With one
+            output and one action, the keys may differ.
+        bounds: The limits of the action 'action', or a dict of limits by action key.
         horizon: How many actions of a chunk to take before predicting again; by default half.
     """
 
@@ -31,9 +31,8 @@ class DirectPolicy(Policy):
         horizon: int | None = None,
     ) -> None:
         super().__init__(bounds)
-        if horizon is not None and horizon < 1:
-            raise ConfigError(f"horizon must be 1 or more; got {horizon}.")
-        self._predictor, self._horizon = predictor, horizon
+        self._predictor = predictor
+        self._horizon = optional_count(horizon, "DirectPolicy.horizon")
         self._specs = predictor.get_feature_specification()
         self.reset()
 

@@ -1,11 +1,11 @@
-"""Policies that add chance to another policy's actions."""
+"""Policies that wrap another policy, and add randomness to its actions."""
 
 import dataclasses
 from collections.abc import Callable
 
 import numpy as np
 
-from t2r.errors import ConfigError
+from t2r.errors import ConfigError, require_positive
 from t2r.policies.base import Arrays, Policy, batch_size
 
 Amount = float | Callable[[int], float]  # A constant, or a function of the policy's training step.
@@ -13,15 +13,20 @@ Amount = float | Callable[[int], float]  # A constant, or a function of the poli
 
 @dataclasses.dataclass(frozen=True)
 class LinearSchedule:
-    """Goes from `start` to `end` in the first `steps` training steps, and stays there."""
+    """An amount of exploration that changes linearly as training goes on, and then stays.
+
+    Args:
+        start: The amount at training step 0.
+        end: The amount from step `steps` on.
+        steps: How many training steps the change takes.
+    """
 
     start: float
     end: float
     steps: int
 
     def __post_init__(self) -> None:
-        if self.steps < 1:
-            raise ConfigError(f"LinearSchedule.steps must be 1 or more; got {self.steps}.")
+        require_positive(self.steps, "LinearSchedule.steps")
 
     def __call__(self, step: int) -> float:
         return float(np.interp(step, [0, self.steps], [self.start, self.end]))
@@ -58,7 +63,13 @@ class _Exploration(Policy):
 
 
 class GaussianExploration(_Exploration):
-    """Adds fresh normal noise, in the action's own units, to each continuous action."""
+    """Adds independent normal noise to another policy's continuous actions at each step.
+
+    Args:
+        policy: The policy to wrap.
+        stddev: The standard deviation of the noise, in the action's own units. It is a number, or a
+            function of the training step such as a `LinearSchedule`.
+    """
 
     _setting = "stddev"
 
@@ -82,11 +93,15 @@ class GaussianExploration(_Exploration):
 
 
 class OrnsteinUhlenbeckExploration(GaussianExploration):
-    """Adds noise that drifts, and so pushes one way for a while.
+    """Adds slowly drifting noise to another policy's continuous actions.
+
+    Unlike independent noise, it pushes the same way for several steps.
 
     Args:
-        stddev: The noise's deviation, at every step of an episode.
-        theta: How fast it forgets: two steps in a row have the correlation 1 - theta.
+        policy: The policy to wrap.
+        stddev: The standard deviation of the noise, in the action's own units. It is a number, or a
+            function of the training step such as a `LinearSchedule`.
+        theta: How fast the noise changes, from 0 to 1. Successive steps have correlation 1 - theta.
     """
 
     def __init__(self, policy: Policy, stddev: Amount = 0.1, theta: float = 0.15) -> None:
@@ -109,7 +124,13 @@ class OrnsteinUhlenbeckExploration(GaussianExploration):
 
 
 class EpsilonGreedyExploration(_Exploration):
-    """With probability `epsilon`, replaces the whole action by one drawn evenly in the bounds."""
+    """Sometimes replaces another policy's whole action by one drawn uniformly within the bounds.
+
+    Args:
+        policy: The policy to wrap.
+        epsilon: The probability of a random action. It is a number, or a function of the training
+            step such as a `LinearSchedule`.
+    """
 
     _setting, _most = "epsilon", 1
 

@@ -5,31 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from t2r.policies.base import Arrays, batch_size
+from t2r.policies.base import Arrays, SpecLike, batch_size
 
 _MASK_SUFFIX = "_mask"
 
 
-def step_key(key: str, spec: Any) -> str:
+def step_key(key: str, spec: SpecLike) -> str:
     """The key of an episode's steps that a feature reads."""
     return (spec.name or key).removeprefix("steps/")
 
 
 class History:
-    """Follows one batch of episodes.
+    """Remembers the recent observations of a batch of episodes, for a model that takes a window.
 
     A feature with one more leading dimension than its observation gets the steps up to the
     present one, oldest first. The first step stands in for those before it, and a feature named
     'KEY_mask' tells which are real.
     """
 
-    def __init__(self, specs: Mapping[str, Any]) -> None:
-        self._inputs = [(key, step_key(key, s), tuple(s.shape)) for key, s in specs.items()]
+    def __init__(self, specs: Mapping[str, SpecLike]) -> None:
+        self._inputs: list[tuple[str, str, tuple[Any, ...]]] = [
+            (key, step_key(key, spec), tuple(spec.shape)) for key, spec in specs.items()
+        ]
         self._windows: Arrays = {}
         self._steps = 0
 
     def push(self, observations: Arrays) -> Arrays:
-        """Returns the features that the observations have. The predictor names what is amiss."""
+        """Adds a step, and returns its features. One that is missing is left to the predictor."""
         self._steps += 1
         features = {}
         for key, source, shape in self._inputs:

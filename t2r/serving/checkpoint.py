@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Collection
-from typing import Any
 
 from t2r import files
 from t2r.checkpoints import folder
@@ -18,11 +17,12 @@ from t2r.serving.inputs import InputChecker
 from t2r.serving.predictor import AbstractPredictor, Version
 from t2r.serving.saved_model import session_runner
 from t2r.serving.signatures import require_signature, warn_of_unchosen_task
+from t2r.specs import TensorSpecStruct
 from t2r.specs.transform import as_specs
 
 
 class CheckpointPredictor(AbstractPredictor):
-    """Gives the same answers as an export of the checkpoint would.
+    """Runs a model's own code on a checkpoint, with the same results as an export would give.
 
     Args:
         t2r_model: The model that was trained.
@@ -49,14 +49,14 @@ class CheckpointPredictor(AbstractPredictor):
         require_signature(signature, [DEFAULT_SIGNATURE, *filter(None, tasks)], name)
         self._model = tasks.get(signature, next(iter(tasks.values())))
         self._has_source = checkpoint_dir is not None
-        self._seen: Any = None
+        self._seen: object = None
 
     def init_randomly(self) -> None:
-        """Answers from freshly initialised weights, until `restore` finds a checkpoint."""
+        """Loads freshly initialised weights, to predict with until `restore` finds a checkpoint."""
         with self._loading:
             self._version, self._seen = self._load(None, ()), None
 
-    def get_feature_specification(self) -> Any:
+    def get_feature_specification(self) -> TensorSpecStruct:
         return as_specs(self._model.preprocessor.get_in_feature_specification(PREDICT))
 
     def _load_newer(self) -> Version | None:

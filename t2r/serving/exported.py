@@ -3,10 +3,7 @@
 import abc
 import contextlib
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Sequence
 
 from t2r import files
 from t2r.errors import ExportError
@@ -22,10 +19,8 @@ from t2r.manifest.export import (
 )
 from t2r.manifest.run import LATEST, RunDirectory
 from t2r.serving.inputs import InputChecker
-from t2r.serving.predictor import AbstractPredictor, Outputs, Version
+from t2r.serving.predictor import AbstractPredictor, Runner, Version
 from t2r.serving.signatures import UnknownSignatureError, warn_of_unchosen_task
-
-Runner = Callable[[list[np.ndarray]], Outputs]
 
 
 class ExportPredictor(AbstractPredictor):
@@ -39,7 +34,7 @@ class ExportPredictor(AbstractPredictor):
         super().__init__(export_dir, timeout)
         self._signature = DEFAULT_SIGNATURE if signature is None else signature
         self._warns_of_tasks = signature is None
-        self._skipped: dict[str, tuple[Any, str]] = {}  # How each looked then, and why.
+        self._skipped: dict[str, tuple[object, str]] = {}  # How each looked then, and why.
 
     @abc.abstractmethod
     def _open(self, path: str) -> tuple[Sequence[str], Runner]:
@@ -119,7 +114,7 @@ def _interface(manifest: Manifest, signature: str) -> dict[str, str]:
     }
 
 
-def _appearance(path: str) -> Any:
+def _appearance(path: str) -> object:
     """Changes whenever a file under `path` does."""
     try:
         if not files.is_dir(path):

@@ -9,6 +9,8 @@ from t2r.errors import SpecError, did_you_mean
 from t2r.log import logger
 from t2r.manifest.spec import Specs, StoredSpec
 
+Features = Mapping[str, object] | tuple[object, ...]  # A dict or a named tuple, possibly nested.
+
 
 def numpy_dtype(spec: StoredSpec) -> np.dtype:
     return np.dtype(object if spec.dtype == "string" else spec.dtype)
@@ -51,7 +53,7 @@ class InputChecker:
             for key, dtype, shape in self._expected
         }
 
-    def _convert(self, features: Any) -> list[np.ndarray]:
+    def _convert(self, features: object) -> list[np.ndarray]:
         if not isinstance(features, Mapping) and not hasattr(features, "_asdict"):
             raise SpecError(
                 f"predict takes a dict with the keys {list(self._specs)}; "
@@ -86,7 +88,7 @@ class InputChecker:
         return list(arrays.values())
 
 
-def _flatten(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+def _flatten(value: object, path: str) -> Iterator[tuple[str, object]]:
     value = value._asdict() if hasattr(value, "_asdict") else value
     if not isinstance(value, Mapping):
         yield path, value
@@ -95,7 +97,7 @@ def _flatten(value: Any, path: str) -> Iterator[tuple[str, Any]]:
         yield from _flatten(child, f"{path}/{key}" if path else str(key))
 
 
-def _as_array(value: Any, spec: StoredSpec) -> np.ndarray:
+def _as_array(value: object, spec: StoredSpec) -> np.ndarray:
     """Casts where only float precision is lost; otherwise raises a ValueError with what it got."""
     dtype, shape = numpy_dtype(spec), spec.example_shape
     try:

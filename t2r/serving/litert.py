@@ -10,20 +10,21 @@ import numpy as np
 from t2r import files
 from t2r.errors import ExportError, missing_extra
 from t2r.manifest.export import DEFAULT_SIGNATURE, LITERT_FILE
-from t2r.serving.exported import ExportPredictor, Runner
-from t2r.serving.predictor import Outputs
+from t2r.manifest.spec import Specs
+from t2r.serving.exported import ExportPredictor
+from t2r.serving.predictor import Outputs, Runner
 from t2r.serving.signatures import UnknownSignatureError, require_signature
 
 
 class LiteRTPredictor(ExportPredictor):
-    """Runs what `t2r export --format litert` wrote.
+    """Runs an export made by `t2r export --format litert`, without TensorFlow.
 
-    Its specs are plain records with `shape` and a dtype's name, since there is no TensorFlow.
+    The specs that it returns are plain records, with a `shape` tuple and the `dtype` as a name.
 
     Args:
-        export_dir: One version, or a folder of versions.
-        timeout: How many seconds `restore` waits for a first version.
-        num_threads: For one call. One is fastest for small models.
+        export_dir: One exported version, or a folder of versions, of which the newest is used.
+        timeout: How many seconds `restore` waits for a first version to appear.
+        num_threads: How many threads one prediction may use. One is fastest for small models.
         signature: Which task of a multi-task export to run; by default the first.
     """
 
@@ -37,7 +38,7 @@ class LiteRTPredictor(ExportPredictor):
         super().__init__(export_dir, timeout, signature)
         self._num_threads = num_threads
 
-    def _as_specs(self, specs: Any) -> Any:
+    def _as_specs(self, specs: Specs) -> Specs:
         return dict(specs)
 
     def _open(self, path: str) -> tuple[Sequence[str], Runner]:

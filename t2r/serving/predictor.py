@@ -13,9 +13,11 @@ from t2r import files
 from t2r.errors import T2RError
 from t2r.log import logger
 from t2r.manifest.export import Manifest
-from t2r.serving.inputs import InputChecker
+from t2r.manifest.spec import Specs
+from t2r.serving.inputs import Features, InputChecker
 
 Outputs = dict[str, np.ndarray]
+Runner = Callable[[list[np.ndarray]], Outputs]  # Runs a model on its checked inputs.
 
 _POLL_SECONDS = 0.2
 
@@ -27,11 +29,18 @@ class Version:
     path: str | None
     manifest: Manifest
     check: InputChecker
-    run: Callable[[list[np.ndarray]], Outputs]
+    run: Runner
 
 
 class AbstractPredictor(abc.ABC):
-    """Call `restore()`, then `predict(features)`, from any number of threads."""
+    """The base of predictors, which run a trained model on NumPy arrays.
+
+    Call `restore()` to load the model, then `predict(features)` from any number of threads.
+
+    Args:
+        source: The folder or path that models are loaded from.
+        timeout: How many seconds `restore` waits for a first model to appear.
+    """
 
     _error: type[T2RError]
 
@@ -62,14 +71,17 @@ class AbstractPredictor(abc.ABC):
         return True
 
     def watch(self, interval: float = 1.0) -> None:
-        """From now on, loads each new model in the background, and switches between two calls."""
+        """Looks for a newer model every `interval` seconds, and loads it in the background.
+
+        A call of `predict` that is under way finishes on the model that it began with.
+        """
         if self._watcher is None:
             self._stop_watching.clear()
             self._watcher = threading.Thread(target=self._watch, args=(interval,), daemon=True)
             self._watcher.start()
 
-    def predict(self, features: Any) -> Outputs:
-        """From a flat or nested dict of arrays with a batch dimension, to a dict of arrays."""
+    def predict(self, features: Features) -> Outputs:
+        """Returns the model's outputs for a flat or nested dict of batched arrays."""
         version = self._version
         if version is None:
             raise self._nothing_loaded()
@@ -80,6 +92,7 @@ class AbstractPredictor(abc.ABC):
         return self._as_specs(self._loaded().manifest.feature_spec)
 
     def get_label_specification(self) -> Any:
+        """The specs of the labels that the model was trained on, without the batch dimension."""
         return self._as_specs(self._loaded().manifest.label_spec)
 
     @property
@@ -90,10 +103,11 @@ class AbstractPredictor(abc.ABC):
 
     @property
     def model_path(self) -> str | None:
-        """Where the loaded model came from."""
+        """The path of the loaded export or checkpoint; None if there is none."""
         return self._version.path if self._version else None
 
     def close(self) -> None:
+        """Stops watching for new models, and frees the loaded one."""
         self._stop_watching.set()
         if self._watcher is not None:
             self._watcher.join()
@@ -106,7 +120,7 @@ class AbstractPredictor(abc.ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _as_specs(self, specs: Any) -> Any:
+    def _as_specs(self, specs: Specs) -> Any:
         from t2r.specs.transform import as_specs
 
         return as_specs(specs)

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -11,18 +10,20 @@ from t2r import files
 from t2r.compat import tf, tf1
 from t2r.compat.sessions import make_callable
 from t2r.errors import ExportError
-from t2r.serving.exported import ExportPredictor, Runner
-from t2r.serving.predictor import Outputs
+from t2r.serving.exported import ExportPredictor
+from t2r.serving.predictor import Outputs, Runner
 from t2r.serving.signatures import require_signature
 
 
 class ExportedSavedModelPredictor(ExportPredictor):
-    """Runs an export from t2r or Tensor2Robot. It needs neither the model's code nor gin.
+    """Runs a SavedModel exported by t2r or Tensor2Robot, without the model's code or gin.
 
     Args:
-        export_dir: One version, or a folder of versions such as `run/export/latest`.
-        timeout: How many seconds `restore` waits for a first version.
-        signature: Which of the export's signatures to run, such as a task of a multi-task model.
+        export_dir: One exported version, or a folder of versions such as `run/export/latest`, of
+            which the newest is used.
+        timeout: How many seconds `restore` waits for a first version to appear.
+        signature: Which of the export's signatures to run, such as a task of a multi-task model. By
+            default it is 'serving_default'.
     """
 
     def _open(self, path: str) -> tuple[Sequence[str], Runner]:
@@ -47,7 +48,9 @@ class ExportedSavedModelPredictor(ExportPredictor):
         return list(inputs), session_runner(session, list(inputs.values()), outputs)
 
 
-def session_runner(session: Any, inputs: Sequence[str], outputs: Mapping[str, str]) -> Runner:
+def session_runner(
+    session: tf1.Session, inputs: Sequence[str], outputs: Mapping[str, str]
+) -> Runner:
     """A function that runs `session`, and closes it when the function is dropped."""
     call, keys = make_callable(session, inputs, list(outputs.values())), list(outputs)
 
