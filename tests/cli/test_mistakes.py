@@ -24,6 +24,21 @@ def test_a_wrong_command_line_gets_a_cure(capsys, argv, cure):
     assert cure in capsys.readouterr().err
 
 
+def test_every_package_reaches_tensorflow_through_the_check_that_it_is_installed():
+    script = """
+import importlib, pkgutil, sys, t2r
+sys.modules["tensorflow"] = None
+for package in pkgutil.iter_modules(t2r.__path__):
+    try:
+        if package.ispkg:
+            importlib.import_module(f"t2r.{package.name}")
+    except ImportError as error:
+        print(type(error).__name__)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (set(result.stdout.split()), result.returncode) == ({"InstallError"}, 0)
+
+
 def test_a_slip_in_gin_is_reported_before_tensorflow_loads():
     script = """
 import sys
