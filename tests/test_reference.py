@@ -2,6 +2,7 @@ import difflib
 
 import pytest
 
+from t2r.checkpoints import KeepLast
 from t2r.config.parsing import parse_gin
 from t2r.errors import ConfigError
 from tools.reference import api, page, surface
@@ -19,6 +20,20 @@ def test_the_reference_is_what_the_code_says():
             + difference(stored, current),
             pytrace=False,
         )
+
+
+def test_every_gin_setting_has_a_description():
+    if missing := page.undescribed():
+        pytest.fail(
+            "Describe these under `Args:` in their docstrings or, for TensorFlow's classes, in "
+            "tools/reference/tensorflow_classes.py:\n  " + "\n  ".join(missing),
+            pytrace=False,
+        )
+
+
+def test_a_setting_that_its_docstring_leaves_out_is_found(monkeypatch):
+    monkeypatch.setattr(KeepLast, "__doc__", "Keeps the newest.")
+    assert "t2r.checkpoints.KeepLast.count" in page.undescribed()
 
 
 def test_the_public_api_is_the_one_that_was_promised():

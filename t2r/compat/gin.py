@@ -22,6 +22,7 @@ Statement: TypeAlias = (
 # Gin changes these in place, even when it clears the config.
 BINDINGS = config._CONFIG  # Each parameter's value, by scope and selector.
 CONFIGURABLES = config._REGISTRY  # By selector.
+CONSTANTS = config._CONSTANTS
 IMPORTS = config._IMPORTS
 parse_context = config._parse_context
 

@@ -6,8 +6,7 @@ import importlib
 import inspect
 import pkgutil
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import t2r
 
@@ -64,17 +63,20 @@ def _signature_facts(signature: str) -> Iterator[str]:
         value = ast.unparse(default) if default else _GIN_REQUIRED
         yield f"requires {each.arg}" if value == _GIN_REQUIRED else f"has {each.arg}={value}"
     yield from (f"takes {each.arg} in place {n}" for n, each in enumerate(positional, 1))
-    yield from ["takes *args"] * bool(parsed.vararg) + ["takes **kwargs"] * bool(parsed.kwarg)
+    if parsed.vararg:
+        yield "takes *args"
+    if parsed.kwarg:
+        yield "takes **kwargs"
 
 
 class _Verbatim(str):
     __repr__ = str.__str__
 
 
-def _signature(function: Any, is_method: bool = False) -> str:
-    """Without annotations, which each version of Python prints in its own way."""
+def _signature(function: Callable[..., object], is_method: bool = False) -> str:
+    """The signature without annotations, which each version of Python prints in its own way."""
     parameters = []
-    for each in list(inspect.signature(function).parameters.values())[is_method:]:
+    for each in list(inspect.signature(function).parameters.values())[1 if is_method else 0 :]:
         if each.default is not each.empty:
             each = each.replace(default=_Verbatim(surface.default_of(each) or _GIN_REQUIRED))
         parameters.append(each.replace(annotation=each.empty))

@@ -1,18 +1,18 @@
-"""Reads gin settings and commands off the code, alike on every Python and TensorFlow."""
+"""Lists the gin settings and commands, with the same result on every Python and TensorFlow."""
 
 import argparse
 import dataclasses
 import inspect
 import pathlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import gin
-from gin import config as gin_config
+from gin.config import Configurable
 
 import t2r.experiment  # noqa: F401  Registers the built-ins.
 from t2r.cli.app import build_parser
 from t2r.compat import tf
+from t2r.compat.gin import CONFIGURABLES, CONSTANTS
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 REGENERATE = "python tools/update_reference.py"
@@ -23,15 +23,15 @@ _BUILT_IN = ("t2r.", "tf.")
 class Setting:
     name: str
     default: str | None
-    owner: Any  # The function, or the class among the bases, that declares it.
+    owner: object  # The function, or the class among the bases, that declares it.
 
 
-def is_ours(target: Any) -> bool:
+def is_ours(target: object) -> bool:
     return (getattr(target, "__module__", None) or "").startswith("t2r.")
 
 
 def default_of(parameter: inspect.Parameter) -> str | None:
-    """As a Python expression. `...` is a marker that the callee replaces; None means required."""
+    """The default as Python text: `...` for a placeholder object, and None if it is required."""
     value = parameter.default
     if value is parameter.empty or value is gin.REQUIRED:
         return None
@@ -42,18 +42,18 @@ def default_of(parameter: inspect.Parameter) -> str | None:
     return "..." if repr(value).startswith("<") else repr(value)
 
 
-def configurables() -> dict[str, Any]:
+def configurables() -> dict[str, Configurable]:
     """Gin's entry for each built-in, by its full name."""
-    entries = sorted(gin_config._REGISTRY.items(), key=lambda item: item[0].rpartition(".")[::2])
+    entries = sorted(CONFIGURABLES.items(), key=lambda item: item[0].rpartition(".")[::2])
     return {name: entry for name, entry in entries if name.startswith(_BUILT_IN)}
 
 
 def constants() -> list[str]:
-    return sorted(name for name, _ in gin_config._CONSTANTS.items() if name.startswith(_BUILT_IN))
+    return sorted(name for name, _ in CONSTANTS.items() if name.startswith(_BUILT_IN))
 
 
-def constructors(cls: type) -> Iterator[tuple[type, Any]]:
-    """Those that `cls` and its bases declare, without the copies that gin adds to subclasses."""
+def constructors(cls: type) -> Iterator[tuple[type, Callable[..., object]]]:
+    """The constructors of `cls` and its bases, without the copies that gin adds to subclasses."""
     for name in ("__init__", "__new__"):
         found = {
             inspect.unwrap(getattr(base, name)): base
@@ -65,14 +65,15 @@ def constructors(cls: type) -> Iterator[tuple[type, Any]]:
                 yield base, function
 
 
-def settings(entry: Any) -> list[Setting]:
+def settings(entry: Configurable) -> list[Setting]:
     """What gin may bind, including what a class hands to its bases as `**kwargs`."""
     target, found = entry.wrapped, {}
     is_class = inspect.isclass(target)
     if not is_class and not is_ours(target):
         return []  # An activation, which is only ever referred to.
     for owner, function in constructors(target) if is_class else [(target, target)]:
-        parameters = list(inspect.signature(function).parameters.values())[is_class:]
+        parameters = list(inspect.signature(function).parameters.values())
+        parameters = parameters[1:] if is_class else parameters
         for each in parameters:
             if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
                 found.setdefault(each.name, Setting(each.name, default_of(each), owner))
