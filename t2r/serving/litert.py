@@ -11,9 +11,9 @@ from t2r import files
 from t2r.errors import ExportError, missing_extra
 from t2r.manifest.export import DEFAULT_SIGNATURE, LITERT_FILE
 from t2r.manifest.spec import Specs
-from t2r.serving.exported import ExportPredictor
 from t2r.serving.predictor import Outputs, Runner
 from t2r.serving.signatures import UnknownSignatureError, require_signature
+from t2r.serving.versions import ExportPredictor
 
 
 class LiteRTPredictor(ExportPredictor):

@@ -10,9 +10,9 @@ from t2r import files
 from t2r.compat import tf, tf1
 from t2r.compat.sessions import make_callable
 from t2r.errors import ExportError
-from t2r.serving.exported import ExportPredictor
 from t2r.serving.predictor import Outputs, Runner
 from t2r.serving.signatures import require_signature
+from t2r.serving.versions import ExportPredictor
 
 
 class ExportedSavedModelPredictor(ExportPredictor):

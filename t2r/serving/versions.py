@@ -1,0 +1,123 @@
+"""Choosing among the versions of an export."""
+
+import abc
+import contextlib
+import os
+from collections.abc import Sequence
+
+from t2r import files
+from t2r.errors import ExportError
+from t2r.log import logger
+from t2r.manifest.export import (
+    DEFAULT_SIGNATURE,
+    Manifest,
+    is_version,
+    list_versions,
+    read_manifest,
+    verify_files,
+)
+from t2r.manifest.run import LATEST, RunDirectory
+from t2r.serving.inputs import InputChecker
+from t2r.serving.predictor import AbstractPredictor, Runner, Version
+from t2r.serving.signatures import UnknownSignatureError, warn_of_unchosen_task
+
+
+class ExportPredictor(AbstractPredictor):
+    """Serves one version, or the newest usable one in a folder of versions."""
+
+    _error = ExportError
+
+    def __init__(
+        self, export_dir: files.PathLike, timeout: float = 0, signature: str | None = None
+    ) -> None:
+        super().__init__(export_dir, timeout)
+        self._signature = DEFAULT_SIGNATURE if signature is None else signature
+        self._warns_of_tasks = signature is None
+        self._skipped: dict[str, tuple[object, str]] = {}  # How each looked then, and why.
+
+    @abc.abstractmethod
+    def _open(self, path: str) -> tuple[Sequence[str], Runner]:
+        """Loads one version. Returns its input keys, and a function of their arrays."""
+
+    def _load_newer(self) -> Version | None:
+        current = self._version
+        if is_version(self._source):
+            return None if current else self._load(self._source)
+        versions = list_versions(self._source)
+        self._skipped = {path: why for path, why in self._skipped.items() if path in versions}
+        for path in reversed(versions):
+            if current and int(os.path.basename(path)) <= int(os.path.basename(current.path or "")):
+                break
+            appearance = _appearance(path)
+            if path not in self._skipped or self._skipped[path][0] != appearance:
+                try:
+                    return self._load(path)
+                except (ExportError, OSError) as error:
+                    if isinstance(error, UnknownSignatureError) and not current:
+                        raise
+                    self._skipped[path] = appearance, str(error)
+                    logger.warning("Skipping %s until it changes. %s", path, str(error))
+        reasons = [why for _, why in self._skipped.values()]
+        self._why_empty = reasons[0] if reasons else self._no_versions()
+        return None
+
+    def _no_versions(self) -> str:
+        for path in (os.path.join(self._source, LATEST), RunDirectory(self._source).export_dir()):
+            if list_versions(path):
+                return f"It holds no numbered export. Did you mean {path}?"
+        return "It holds no export. Check the path, or make one with: t2r export MODEL_DIR"
+
+    def _load(self, path: str) -> Version:
+        manifest = read_manifest(path).for_signature(self._signature)
+        self._refuse_other_specs(path, manifest)
+        verify_files(path, manifest)
+        keys, run = self._open(path)
+        if unknown := [key for key in keys if key not in manifest.feature_spec]:
+            raise ExportError(
+                f"'{self._signature}' in {path} takes {unknown}, which its specs lack."
+            )
+        check = InputChecker(manifest.feature_spec, keys)
+        # The first call is slow. A model may reject zeros, and that is no reason to refuse it.
+        with contextlib.suppress(Exception):
+            run(check(check.example()))
+        if self._warns_of_tasks:
+            warn_of_unchosen_task(manifest.tasks, path)
+            self._warns_of_tasks = len(manifest.tasks) < 2
+        return Version(path, manifest, check, run)
+
+    def _refuse_other_specs(self, path: str, manifest: Manifest) -> None:
+        if self._version is None:
+            return
+        old, new = (
+            _interface(each, self._signature) for each in (self._version.manifest, manifest)
+        )
+        lines = [
+            f"  {key}: {old.get(key, 'absent')} is loaded, and it has {new.get(key, 'none')}"
+            for key in sorted(old | new)
+            if old.get(key) != new.get(key)
+        ]
+        if lines:
+            raise ExportError(
+                "\n".join([f"{path} has other specs; it needs a new predictor.", *lines])
+            )
+
+
+def _interface(manifest: Manifest, signature: str) -> dict[str, str]:
+    parts = {"": manifest.feature_spec, "output ": manifest.output_spec}
+    # After the tasks are reordered, `serving_default` may run another one with the same specs.
+    task = {"the task": manifest.task_of(signature)} if manifest.tasks else {}
+    return task | {
+        f"{part}{key}": f"{spec.dtype} {spec.example_shape}"
+        for part, specs in parts.items()
+        for key, spec in specs.items()
+    }
+
+
+def _appearance(path: str) -> object:
+    """Changes whenever a file under `path` does."""
+    try:
+        if not files.is_dir(path):
+            return files.size(path), files.modified(path)
+        return [(name, _appearance(os.path.join(path, name))) for name in files.list_dir(path)]
+    except OSError:
+        return None
