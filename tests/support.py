@@ -69,10 +69,11 @@ def configure(**run_config):
         gin.bind_parameter(f"tf.estimator.RunConfig.{name}", value)
 
 
-def train(folder, steps, model=None, every=None, evaluate=False, loop=False, **kwargs):
-    """A seeded run on random data. Compiling the loop takes a second, so it is off unless asked."""
+def train(folder, steps, model=None, every=None, evaluate=False, loop=None, **kwargs):
+    """A seeded run on random data, with the speed settings that users have unless `loop` is set."""
     configure(tf_random_seed=1, **({"save_checkpoints_steps": every} if every else {}))
-    gin.bind_parameter("TrainingSpeed.in_graph_loop", loop)
+    if loop is not None:
+        gin.bind_parameter("TrainingSpeed.in_graph_loop", loop)
     kwargs.setdefault("input_generator_train", DefaultRandomInputGenerator(batch_size=4))
     if evaluate:
         kwargs.setdefault("input_generator_eval", DefaultRandomInputGenerator(batch_size=4))

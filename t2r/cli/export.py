@@ -45,6 +45,9 @@ def run(arguments: argparse.Namespace) -> None:
     from t2r.experiment import load_config, load_model
     from t2r.experiment.loading import configured_model
     from t2r.export import DefaultExportGenerator, LiteRTExportGenerator
+    from t2r.export.exporters import RequestedExporter
+    from t2r.export.starting import export_checkpoint
+    from t2r.manifest.run import LATEST, LITERT, RunDirectory
     from t2r.training import train_eval_model
 
     with newest_intact(files.normalize(arguments.model_dir)) as (prefix, private):
@@ -59,9 +62,8 @@ def run(arguments: argparse.Namespace) -> None:
             generator = LiteRTExportGenerator(**options)
         elif arguments.format and isinstance(generator, LiteRTExportGenerator):
             generator = DefaultExportGenerator()
-        is_litert = arguments.format == "litert"
-        output = arguments.output or os.path.join(
-            model_dir, "export", "litert" if is_litert else "latest"
-        )
-        path = generator.export(model, private, output, model_dir)
-    show(arguments, {"path": path, "step": step, "checkpoint": prefix}, path)
+        name = LITERT if arguments.format == "litert" else LATEST
+        exporter = RequestedExporter(model, generator, name, exports_to_keep=None)
+        directory = RunDirectory(model_dir)
+        path = export_checkpoint(exporter, directory, private, export_dir=arguments.output)
+    show(arguments, {"path": path, "step": step, "checkpoint": prefix}, str(path))

@@ -5,13 +5,14 @@ import importlib
 import os
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from tensorflow.python.util import tf_export
 
 from t2r.compat import HAS_OWN_ESTIMATOR, keras, tf, tf1
 from t2r.compat.importing import collector_paused
+from t2r.compat.types import Hook, Session
 
 _EMBEDDING_OPTIMIZERS = (
     "Adagrad",
@@ -24,7 +25,7 @@ _EMBEDDING_OPTIMIZERS = (
 )
 
 
-def _supply(name: str, **members: Any) -> None:
+def _supply(name: str, **members: object) -> None:
     """Stands in for a module that this TensorFlow no longer has."""
     try:
         importlib.import_module(name)
@@ -35,7 +36,7 @@ def _supply(name: str, **members: Any) -> None:
         setattr(importlib.import_module(parent), child, module)
 
 
-def _init_run_config(config: Any, tf_config: dict[str, Any]) -> None:
+def _init_run_config(config: "RunConfig", tf_config: Mapping[str, object]) -> None:
     config._init_distributed_setting_from_environment_var(tf_config)
 
 
@@ -93,16 +94,32 @@ estimator: Any = _load()
 
 Estimator: TypeAlias = estimator.Estimator
 EstimatorSpec: TypeAlias = estimator.EstimatorSpec
+EvalSpec: TypeAlias = estimator.EvalSpec
 RunConfig: TypeAlias = estimator.RunConfig
+Params: TypeAlias = dict[str, Any]
+Tensors: TypeAlias = Mapping[str, tf.Tensor]  # The features or the labels of a batch.
 
 
-def before_training(instance: Any, finish: Callable[[Any], Any]) -> None:
-    """Lets `finish` replace the spec that trains, after any strategy has merged its replicas'."""
+def before_training(
+    instance: Estimator, finish: Callable[[EstimatorSpec], tuple[EstimatorSpec, list[Hook]]]
+) -> None:
+    """Lets `finish` replace the spec that trains, and add hooks that run before all others.
+
+    It is called once the graph is built, after any strategy has merged its replicas' specs, and
+    before there is a session. The Estimator has no public way in at that moment.
+    """
     train = instance._train_with_estimator_spec
-    instance._train_with_estimator_spec = lambda spec, *rest: train(finish(spec), *rest)
+
+    def finish_and_train(
+        spec: EstimatorSpec, input_hooks: list[Hook], hooks: list[Hook], *rest: object
+    ) -> object:
+        spec, first = finish(spec)
+        return train(spec, input_hooks, [*first, *hooks], *rest)
+
+    instance._train_with_estimator_spec = finish_and_train
 
 
-def without_autograph(instance: Any) -> Any:
+def without_autograph(instance: Estimator) -> Estimator:
     """A strategy would rewrite `model_fn`, and wrap the errors that it raises."""
     instance._call_model_fn = tf.autograph.experimental.do_not_convert(instance._call_model_fn)
     return instance
@@ -113,7 +130,9 @@ def poll_for_the_chief_often() -> None:
     """A worker that finds the variables not ready would otherwise sleep for 30 s."""
     wait = tf1.train.SessionManager.wait_for_session
 
-    def wait_for_session(manager: Any, *args: Any, **kwargs: Any) -> Any:
+    def wait_for_session(
+        manager: tf1.train.SessionManager, *args: object, **kwargs: object
+    ) -> Session:
         manager._recovery_wait_secs = 0.5
         return wait(manager, *args, **kwargs)
 

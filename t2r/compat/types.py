@@ -20,3 +20,12 @@ Saver: TypeAlias = tf1.train.Saver
 Scaffold: TypeAlias = tf1.train.Scaffold
 
 Runnable: TypeAlias = tf.Operation | tf.Tensor  # Such as a train op.
+
+
+def is_hook(value: object) -> bool:
+    return isinstance(value, tf1.train.SessionRunHook)
+
+
+def is_listener(value: object) -> bool:
+    """One object may be both a hook and a listener."""
+    return isinstance(value, tf1.train.CheckpointSaverListener)

@@ -1,20 +1,21 @@
 """Builds a model's three graphs on data made from its specs, and trains nothing."""
 
 import dataclasses
-from typing import Any
 
 from t2r.checkpoints import names, warm_start
 from t2r.checkpoints.difference import Difference
 from t2r.checkpoints.reader import Entry
 from t2r.checkpoints.saver import registered_saver, saved_tensors
 from t2r.compat import EVAL, PREDICT, TRAIN, tf, tf1
+from t2r.compat.estimator import EstimatorSpec, RunConfig, Tensors
+from t2r.compat.types import Saver
 from t2r.data import DefaultRandomInputGenerator
 from t2r.errors import ModelError
 from t2r.export.graph import build_predict_graph
 from t2r.manifest.spec import Specs
 from t2r.models import AbstractT2RModel, MultiTaskModel, TPUT2RModelWrapper
 from t2r.models.multi_task.graphs import build_training
-from t2r.models.parts import parts_of
+from t2r.models.parts import Model, parts_of
 
 _BATCH_SIZE = 2
 
@@ -58,24 +59,24 @@ def check_model(model: AbstractT2RModel) -> Findings:
     return found
 
 
-def random_dataset(model: Any, mode: str, batch_size: int) -> tf.data.Dataset:
+def random_dataset(model: Model, mode: str, batch_size: int) -> tf.data.Dataset:
     generator = DefaultRandomInputGenerator(batch_size=batch_size)
     generator.set_specification_from_model(model, mode)
     return generator.create_dataset_input_fn(mode)({"batch_size": batch_size})
 
 
-def random_batch(model: Any, mode: str, batch_size: int = _BATCH_SIZE) -> tuple[Any, Any]:
+def random_batch(model: Model, mode: str, batch_size: int = _BATCH_SIZE) -> tuple[Tensors, Tensors]:
     return tf1.data.make_initializable_iterator(random_dataset(model, mode, batch_size)).get_next()
 
 
-def _build(model: Any, mode: str) -> Any:
+def _build(model: Model, mode: str) -> EstimatorSpec:
     tf1.train.get_or_create_global_step()
     return model.model_fn(
         *random_batch(model, mode), mode, _config(model), {"batch_size": _BATCH_SIZE}
     )
 
 
-def _build_training(model: AbstractT2RModel) -> Any:
+def _build_training(model: AbstractT2RModel) -> EstimatorSpec:
     if not isinstance(model, MultiTaskModel):
         return _build(model, TRAIN)
     features, labels = {}, {}
@@ -84,11 +85,11 @@ def _build_training(model: AbstractT2RModel) -> Any:
     return build_training(model, features, labels, _config(model), {})[0]
 
 
-def _config(model: Any) -> Any:
+def _config(model: Model) -> RunConfig:
     return model.get_run_config().replace(model_dir=None)
 
 
-def _saved(saver: Any) -> dict[str, Entry]:
+def _saved(saver: Saver) -> dict[str, Entry]:
     return {each.name: each.entry for each in saved_tensors(saver, tf1.get_default_graph())}
 
 

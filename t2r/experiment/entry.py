@@ -1,13 +1,13 @@
 """Which function `t2r train` runs."""
 
 from collections.abc import Callable
-from typing import Any
 
 import gin
 
 from t2r.collect import collect_eval_loop, train_online
 from t2r.errors import ConfigError
 from t2r.training import train_eval_model
+from t2r.training.outcome import Outcome
 
 _ENTRY_POINTS = {
     "t2r.training.train_eval_model": train_eval_model,
@@ -17,11 +17,12 @@ _ENTRY_POINTS = {
 
 
 @gin.configurable(module="t2r.experiment")
-def entry_point(function: Callable[..., Any] | None = None) -> Callable[..., Any]:
-    """The configurable that the loaded config drives. It takes `t2r_model` and `model_dir`.
+def entry_point(function: Callable[..., Outcome] | None = None) -> Callable[..., Outcome]:
+    """Chooses the function that `t2r train` runs.
 
     Args:
-        function: By default, the one entry point that the config binds parameters of.
+        function: A configurable that takes `t2r_model` and `model_dir`. By default, whichever of
+            `train_eval_model`, `train_online` and `collect_eval_loop` the config binds.
     """
     if function is not None:
         if not callable(function):

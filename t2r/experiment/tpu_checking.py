@@ -2,21 +2,23 @@
 
 import dataclasses
 import itertools
-import re
 import tempfile
 import types
-from typing import Any
+from typing import cast
 
 import gin
 
 from t2r.checkpoints.difference import shorten
 from t2r.compat import EVAL, TRAIN, tf, tf1
+from t2r.compat.estimator import EstimatorSpec, Params
 from t2r.compat.graphs import PYTHON_OPS, as_op, copy_ops
+from t2r.compat.step_errors import uncompilable_op
 from t2r.compat.tpu import CORES, as_on_one_core, build_replicated
 from t2r.config.state import bound_value
 from t2r.errors import ModelError
 from t2r.experiment.checking import random_batch, random_dataset
 from t2r.models import AbstractT2RModel, TPUT2RModelWrapper
+from t2r.preprocessors import AbstractPreprocessor
 from t2r.specs.spec import example_shape
 from t2r.specs.transform import required
 from t2r.training import train_eval_model
@@ -33,7 +35,8 @@ class TPUFindings:
 
 def check_for_tpu(model: AbstractT2RModel) -> TPUFindings:
     """Unbinds the TPU's address in the loaded config."""
-    wrapper: Any = model if isinstance(model, TPUT2RModelWrapper) else TPUT2RModelWrapper(model)
+    is_wrapped = isinstance(model, TPUT2RModelWrapper)
+    wrapper = model if is_wrapped else cast(AbstractT2RModel, TPUT2RModelWrapper(model))
     with gin.unlock_config():
         for name in ("cluster", "master", "evaluation_master"):
             gin.bind_parameter(f"tf.estimator.tpu.RunConfig.{name}", None)
@@ -47,10 +50,10 @@ def check_for_tpu(model: AbstractT2RModel) -> TPUFindings:
     return TPUFindings(CORES, sizes[TRAIN])
 
 
-def replicated_spec(wrapper: Any, mode: str, batch_size: int) -> Any:
+def replicated_spec(wrapper: AbstractT2RModel, mode: str, batch_size: int) -> EstimatorSpec:
     """Builds the graph of `mode` in the default graph, as `TPUEstimator` does for eight cores."""
 
-    def input_fn(params: dict[str, Any]) -> tf.data.Dataset:
+    def input_fn(params: Params) -> tf.data.Dataset:
         return _dataset(wrapper, mode, params["batch_size"])
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -72,7 +75,9 @@ def _batch_sizes() -> dict[str, int]:
     return {TRAIN: size} | ({EVAL: getattr(evaluation, "batch_size", size)} if uses_tpu else {})
 
 
-def _batch_specs(preprocessor: Any, mode: str, batch_size: int) -> list[dict[str, tf.TensorSpec]]:
+def _batch_specs(
+    preprocessor: AbstractPreprocessor, mode: str, batch_size: int
+) -> list[dict[str, tf.TensorSpec]]:
     """From what is declared, since made-up data has a fixed shape where real data may not."""
     parts = preprocessor.get_out_feature_specification, preprocessor.get_out_label_specification
     return [
@@ -84,24 +89,25 @@ def _batch_specs(preprocessor: Any, mode: str, batch_size: int) -> list[dict[str
     ]
 
 
-def _dataset(model: Any, mode: str, batch_size: int) -> tf.data.Dataset:
+def _dataset(model: AbstractT2RModel, mode: str, batch_size: int) -> tf.data.Dataset:
     dataset = random_dataset(model, mode, batch_size)
     return dataset if mode == TRAIN else dataset.unbatch().batch(batch_size, drop_remainder=True)
 
 
-def _compile(model: Any, mode: str, batch_size: int) -> None:
+def _compile(model: AbstractT2RModel, mode: str, batch_size: int) -> None:
     """Compiles one core's step for the CPU, which has no op for the sums across cores."""
     batch = tf.nest.map_structure(
         lambda tensor: tf.ensure_shape(tensor, [batch_size, *tensor.shape[1:]]),
         random_batch(model, mode, batch_size),
     )
     tf1.train.get_or_create_global_step()
-    params = {"batch_size": batch_size, "context": types.SimpleNamespace(num_replicas=CORES)}
+    context = types.SimpleNamespace(num_replicas=CORES)
+    params = {"batch_size": batch_size, "context": context, "use_tpu": True}
     with as_on_one_core():
-        spec = model.model_fn(*batch, mode, model.get_tpu_run_config(), params | {"use_tpu": True})
+        spec = model.model_fn(batch[0], batch[1], mode, model.get_tpu_run_config(), params)
     sent = [tensor for call in (spec.host_call, spec.eval_metrics) if call for tensor in call[1]]
     inputs, outputs = tf.nest.flatten(batch), [spec.loss, *sent]
-    results = [*outputs, *[spec.train_op] * (mode == TRAIN)]
+    results = [*outputs, spec.train_op] if mode == TRAIN else outputs
     ops = step_ops(inputs, results)
     problems = [f"{name} ({kind}) calls Python" for name, kind in nodes(ops) if kind in PYTHON_OPS]
     problems += [
@@ -133,16 +139,7 @@ def _compile(model: Any, mode: str, batch_size: int) -> None:
         try:
             session.run(compiled)
         except tf.errors.OpError as error:
-            raise _refusal(mode, [_cause(error.message)]) from error
-
-
-def _cause(message: str) -> str:
-    node = re.search(r"\{\{node ([^}]+)\}\}|at node '?([^\s']+)", message)
-    name = (node[1] or node[2]) if node else "an op"
-    if kind := re.search(r"No registered '(\w+)' OpKernel", message):
-        return f"{name} ({kind[1]}) has no XLA kernel"
-    lines = [line.strip() for line in message.rpartition("\nNode: ")[2].splitlines()]
-    return f"{name}: {' '.join(lines[1:2] or lines)[:600]}"
+            raise _refusal(mode, [uncompilable_op(error)]) from error
 
 
 def _refusal(mode: str, problems: list[str]) -> ModelError:

@@ -6,46 +6,71 @@ Each decides from the versions on disk, so a restart, or a second call, changes 
 import math
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import Protocol
 
 import gin
 
 from t2r.checkpoints.reader import fingerprint
 from t2r.checkpoints.retention import rank, require_metric
-from t2r.errors import ConfigError
+from t2r.errors import optional_count
 from t2r.export import versions
 from t2r.export.generator import DefaultExportGenerator, LiteRTExportGenerator
 from t2r.manifest.export import Manifest
+from t2r.manifest.run import BEST, LATEST, LITERT
 from t2r.models.parts import Model
+
+
+class HasModelDir(Protocol):
+    """All that t2r's own exporters need of an Estimator."""
+
+    @property
+    def model_dir(self) -> str: ...
+
+
+class Exporter(Protocol):
+    """The interface of `tf.estimator.Exporter`."""
+
+    @property
+    def name(self) -> str: ...
+
+    def export(
+        self,
+        estimator: HasModelDir,
+        export_path: str,
+        checkpoint_path: str,
+        eval_result: Mapping[str, object] | None,
+        is_the_final_export: bool,
+    ) -> str | None: ...
 
 
 class LatestExporter:
     """Exports every checkpoint that it is given, to `export/NAME`.
 
     Args:
-        exports_to_keep: How many versions stay; None for all.
+        t2r_model: The model whose PREDICT graph is exported.
+        export_generator: Sets the format. By default, a SavedModel.
+        name: The folder in `export/`.
+        exports_to_keep: How many of the newest versions to keep; None keeps all.
     """
 
     def __init__(
         self,
         t2r_model: Model,
         export_generator: DefaultExportGenerator | None = None,
-        name: str = "latest",
+        name: str = LATEST,
         exports_to_keep: int | None = 5,
     ) -> None:
-        if exports_to_keep is not None and exports_to_keep < 1:
-            raise ConfigError(f"exports_to_keep is {exports_to_keep}; expected 1 or more, or None.")
         self.name = name
         self._model = t2r_model
         self._generator = export_generator or DefaultExportGenerator()
-        self._exports_to_keep = exports_to_keep
+        self._exports_to_keep = optional_count(exports_to_keep, "exports_to_keep")
 
     def export(
         self,
-        estimator: Any,
+        estimator: HasModelDir,
         export_path: str,
         checkpoint_path: str,
-        eval_result: Mapping[str, Any] | None,
+        eval_result: Mapping[str, object] | None,
         is_the_final_export: bool,
     ) -> str | None:
         """Returns the new version's path, or None if there was no need for one."""
@@ -66,14 +91,24 @@ class LatestExporter:
         return newest is None or newest.checkpoint != fingerprint(checkpoint)
 
 
+class RequestedExporter(LatestExporter):
+    """For `t2r export`, which adds a version even if the newest has the same weights."""
+
+    def _wants(self, checkpoint: str, metrics: dict[str, float], newest: Manifest | None) -> bool:
+        return True
+
+
 class BestExporter(LatestExporter):
-    """Exports a checkpoint that beats the last best one in `metric`. The loss settles ties."""
+    """Exports a checkpoint if it beats the best so far in `metric`. The lower loss settles a tie.
+
+    The other arguments are those of `LatestExporter`.
+    """
 
     def __init__(
         self,
         t2r_model: Model,
         export_generator: DefaultExportGenerator | None = None,
-        name: str = "best",
+        name: str = BEST,
         exports_to_keep: int | None = 5,
         metric: str = "loss",
         higher_is_better: bool = False,
@@ -102,14 +137,21 @@ def create_default_exporters(
     exports_to_keep: int | None = 5,
     litert: bool = False,
 ) -> list[LatestExporter]:
-    """`export/latest`, `export/best` by `metric` and, if asked for, `export/litert`."""
+    """Exports each evaluated checkpoint to `export/latest`, and the best so far to `export/best`.
+
+    Args:
+        metric: The evaluation metric that says which checkpoint is the best.
+        higher_is_better: Whether the best has the highest `metric`, and not the lowest.
+        exports_to_keep: How many of the newest versions each folder keeps; None keeps all.
+        litert: Whether to write each of the latest as a LiteRT model too, to `export/litert`.
+    """
     generator = export_generator or DefaultExportGenerator()
     exporters = [
-        LatestExporter(t2r_model, generator, "latest", exports_to_keep),
-        BestExporter(t2r_model, generator, "best", exports_to_keep, metric, higher_is_better),
+        LatestExporter(t2r_model, generator, LATEST, exports_to_keep),
+        BestExporter(t2r_model, generator, BEST, exports_to_keep, metric, higher_is_better),
     ]
     if litert:
         exporters.append(
-            LatestExporter(t2r_model, LiteRTExportGenerator(), "litert", exports_to_keep)
+            LatestExporter(t2r_model, LiteRTExportGenerator(), LITERT, exports_to_keep)
         )
     return exporters

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Mapping
-from typing import Any
 
 import gin
 
@@ -27,7 +26,7 @@ class DefaultExportGenerator:
     _with_records = True
 
     def __init__(self) -> None:
-        self._built: tuple[Any, SavedModelWriter] | None = None
+        self._built: tuple[object, SavedModelWriter] | None = None
 
     def export(
         self,

@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
 
+from t2r.checkpoints.saver import CheckedSaver
 from t2r.compat import PREDICT, tf, tf1
+from t2r.compat.estimator import estimator
 from t2r.compat.graphs import PYTHON_OPS, ancestors
 from t2r.manifest.export import DEFAULT_SIGNATURE, Manifest, TaskSpecs
 from t2r.manifest.run import RunDirectory
@@ -21,8 +22,8 @@ MakeInputs = Callable[[TensorSpecStruct], TensorSpecStruct]
 class PredictGraph:
     inputs: dict[str, tf.Tensor]
     outputs: dict[str, tf.Tensor]
-    export_outputs: dict[str, Any]
-    saver: Any
+    export_outputs: dict[str, estimator.export.ExportOutput]
+    saver: CheckedSaver
     init_op: tf.Operation
     manifest: Manifest
     python_ops: list[str]
@@ -41,7 +42,7 @@ class ServingGraph:
     """All of a model's tasks, over one set of variables."""
 
     tasks: dict[str, PredictGraph]
-    saver: Any
+    saver: CheckedSaver
     init_op: tf.Operation
     manifest: Manifest
 

@@ -3,7 +3,6 @@
 import copy
 import os
 import tempfile
-from typing import Any
 
 import numpy as np
 
@@ -12,14 +11,15 @@ from t2r.checkpoints.difference import largest_changes
 from t2r.checkpoints.reader import Reader
 from t2r.compat import tf
 from t2r.data import DefaultRandomInputGenerator
-from t2r.export import LatestExporter
+from t2r.export import DefaultExportGenerator, LatestExporter
 from t2r.export.graph import build_predict_graph
 from t2r.models import AbstractT2RModel, MultiTaskModel
-from t2r.models.parts import parts_of
+from t2r.models.parts import Model, parts_of
 from t2r.serving import CheckpointPredictor, ExportedSavedModelPredictor
 from t2r.specs import make_random_numpy
 from t2r.specs.transform import required
 from t2r.training import train_eval_model
+from t2r.training.outcome import Outcome
 
 
 def assert_model_conforms(
@@ -51,7 +51,7 @@ def assert_model_conforms(
             _expect(reason is None, str(reason))
 
 
-def _train(model: AbstractT2RModel, folder: str, steps: int, batch_size: int) -> Any:
+def _train(model: AbstractT2RModel, folder: str, steps: int, batch_size: int) -> Outcome:
     generator = DefaultRandomInputGenerator(batch_size=batch_size)
     inputs = {"input_generator_train": generator, "input_generator_eval": generator}
     if isinstance(model, MultiTaskModel):
@@ -70,11 +70,13 @@ def _train(model: AbstractT2RModel, folder: str, steps: int, batch_size: int) ->
     )
 
 
-def _latest_only(model: AbstractT2RModel, generator: Any) -> list[LatestExporter]:
+def _latest_only(
+    model: AbstractT2RModel, generator: DefaultExportGenerator
+) -> list[LatestExporter]:
     return [LatestExporter(model, generator)]
 
 
-def _check_predictions(model: Any, folder: str, export: str, task: str | None) -> None:
+def _check_predictions(model: Model, folder: str, export: str, task: str | None) -> None:
     with (
         ExportedSavedModelPredictor(export, signature=task) as exported,
         CheckpointPredictor(model, folder) as direct,
@@ -99,6 +101,6 @@ def _check_predictions(model: Any, folder: str, export: str, task: str | None) -
                     np.testing.assert_array_equal(value, expected[key], message)
 
 
-def _expect(condition: Any, message: str) -> None:
+def _expect(condition: object, message: str) -> None:
     if not condition:
         raise AssertionError(message)

@@ -1,27 +1,31 @@
 """What a finished call reports."""
 
 import dataclasses
-import os
+from collections.abc import Mapping
 
-from t2r import files
-from t2r.manifest.export import list_versions
+from t2r.checkpoints.folder import Checkpoint
+from t2r.training.run import Run
 
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """Where a run stands."""
+    """Where a run stands.
+
+    Attributes:
+        model_dir: The run directory.
+        step: The step of `checkpoint`.
+        checkpoint: The prefix of the newest checkpoint, or of the one that was evaluated.
+        metrics: That checkpoint's scores, if it has been evaluated.
+        exports: The newest version in each folder of `export/`, by the folder's name.
+    """
 
     model_dir: str
     step: int
     checkpoint: str
-    metrics: dict[str, float]  # Of that checkpoint, if it was evaluated.
-    exports: dict[str, str]  # The newest version in each folder of `export/`.
+    metrics: dict[str, float]
+    exports: dict[str, str]
 
 
-def newest_exports(model_dir: str) -> dict[str, str]:
-    root = os.path.join(model_dir, "export")
-    return {
-        name: path
-        for name in files.list_dir(root)
-        for path in list_versions(os.path.join(root, name))[-1:]
-    }
+def outcome_of(run: Run, checkpoint: Checkpoint, metrics: Mapping[str, float]) -> Outcome:
+    exports = run.directory.newest_exports()
+    return Outcome(run.model_dir, checkpoint.step, checkpoint.prefix, dict(metrics), exports)

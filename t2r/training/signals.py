@@ -2,7 +2,8 @@
 
 import signal
 import threading
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from typing import ClassVar, Self
 
 from t2r.log import logger
 
@@ -19,7 +20,7 @@ class Interrupts:
 
     def __init__(self) -> None:
         self.pending: int | None = None
-        self._previous: dict[int, Any] = {}
+        self._previous: dict[int, Callable[..., object] | int | None] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():

@@ -1,50 +1,209 @@
-"""Decides what is left to train, and starts again where an attempt asks for that."""
+"""The one trainer: the lock, recovery, signals, hooks, saving and publishing around a `Program`."""
 
+import contextlib
 import dataclasses
+from collections.abc import Sequence
 
-from t2r.checkpoints.folder import run_checkpoints
+import gin
+
+from t2r import files
+from t2r.checkpoints.folder import Checkpoint, run_checkpoints
+from t2r.checkpoints.reader import Reader
 from t2r.checkpoints.recovery import Survey, survey
+from t2r.checkpoints.retention import KeepRule
+from t2r.checkpoints.saver import CheckedSaver, MisfitError, registered_saver
+from t2r.compat import tf1
+from t2r.compat.estimator import EstimatorSpec, before_training
+from t2r.compat.graphs import close_summary_writer
+from t2r.compat.types import Hook, Listener, is_hook, is_listener
+from t2r.config.state import changed_settings
+from t2r.errors import DataError
 from t2r.log import logger
-from t2r.training.attempt import Attempt, Training
+from t2r.manifest.run import RunDirectory
 from t2r.training.distributed import cluster
+from t2r.training.distributed.watchdog import Watchdog
+from t2r.training.evaluation.publishing import Publisher
 from t2r.training.fast_loop.loop import CompileFailed
-from t2r.training.hooks.steps import StartMoved
+from t2r.training.fast_loop.speed import TrainingSpeed, tune_allocator
+from t2r.training.hooks.builders import HookBuilder, build_hooks
+from t2r.training.hooks.progress import ProgressHook
+from t2r.training.hooks.recording import StartRecordHook, SummaryHook
+from t2r.training.hooks.saving import CheckpointHook
+from t2r.training.hooks.steps import StartMoved, StepHook, explaining_non_finite
+from t2r.training.lock import trainer_lock
+from t2r.training.outcome import Outcome, outcome_of
+from t2r.training.program import Program
 
 
-def train(training: Training) -> None:
-    """Trains up to the last step, from the newest intact checkpoint. The caller holds the lock."""
-    run, publisher = training.run, training.saving.publisher
-    found = survey(run.model_dir)
-    if found.newest and run.is_last(found.step):
-        logger.info(
-            "%s is already finished, at step %d: nothing to train. Raise max_train_steps to go on.",
-            run.model_dir,
-            found.step,
-        )
+class Trainer:
+    """Trains a program up to its run's last step, from the newest intact checkpoint."""
+
+    def __init__(
+        self,
+        program: Program,
+        publisher: Publisher,
+        hook_builders: Sequence[HookBuilder] = (),
+        keep_rules: Sequence[KeepRule] = (),
+    ) -> None:
+        self._program, self._run, self._publisher = program, program.run, publisher
+        self._hook_builders, self._keep_rules = hook_builders, keep_rules
+        self._speed = TrainingSpeed()
+        self._watchdog = Watchdog(self._run)
+        self._steps: StepHook | None = None  # Once a graph is built.
+
+    def train(self) -> Outcome:
+        run = self._run
+        tune_allocator(self._speed)
+        with self._watchdog, run.interrupts, contextlib.closing(self._publisher):
+            if run.config.is_chief:
+                with trainer_lock(run.model_dir):
+                    self._train_as_chief()
+            else:
+                self._train_as_worker()
+        newest = run_checkpoints(run.model_dir)[-1]
+        return outcome_of(run, newest, self._publisher.metrics_of(self._program.to_publish(newest)))
+
+    def _train_as_chief(self) -> None:
+        """The only process of a run is its chief too."""
+        run = self._run
+        found = survey(run.model_dir)
+        self._program.prepare(found, self._speed)
+        if found.newest and run.is_last(found.step):
+            logger.info(
+                "%s is already finished, at step %d: nothing to train. Raise max_train_steps to "
+                "go on.",
+                run.model_dir,
+                found.step,
+            )
+            found.repair()
+        elif run.in_cluster:
+            logger.info("worker ran %d steps", self._train_in_cluster(found))
+        else:
+            for evaluation in self._program.evaluations:
+                evaluation.check()
+            try:
+                self._train_from(found)
+            except StartMoved:
+                return self._train_as_chief()
+            except CompileFailed as failure:
+                logger.info("Training without XLA, which refused the step: %s", failure)
+                self._speed = dataclasses.replace(self._speed, xla=False)
+                return self._train_as_chief()
+        for newest in run_checkpoints(run.model_dir)[-1:]:
+            self._catch_up(newest, is_final=True)
+        return None
+
+    def _train_as_worker(self) -> None:
+        """A cluster's worker writes nothing, so it needs no lock and repairs nothing."""
+        run, count = self._run, 0
+        if not cluster.is_finished(run):
+            found = Survey(run.model_dir, max(run_checkpoints(run.model_dir), default=None), {})
+            self._program.prepare(found, self._speed)
+            count = self._train_in_cluster(found)
+            cluster.wait_for_the_end(run)
+        print(f"worker ran {count} steps", flush=True)
+
+    def _train_in_cluster(self, found: Survey) -> int:
+        """Returns how many steps this task took."""
+        cluster.start_server(self._run)
+        self._watchdog.run(lambda: self._train_from(found))
+        return self._steps.calls if self._steps else 0
+
+    def _train_from(self, found: Survey) -> None:
+        """One call of `Estimator.train`."""
+        run, estimator = self._run, self._program.estimator()
+        added = build_hooks(self._hook_builders, run.model, estimator)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(close_summary_writer, run.model_dir)
+            before_training(estimator, lambda spec: self._complete(spec, found, added, cleanup))
+            with explaining_non_finite(lambda: self._steps.next_step if self._steps else 0):
+                self._program.train(estimator)
+        if self._steps and not run.is_interrupted():
+            self._explain_early_end(self._steps)
+
+    def _complete(
+        self,
+        spec: EstimatorSpec,
+        found: Survey,
+        added: Sequence[Hook | Listener],
+        cleanup: contextlib.ExitStack,
+    ) -> tuple[EstimatorSpec, list[Hook]]:
+        """Turns the spec that `model_fn` returned into the one that trains, and its hooks."""
+        run, program = self._run, self._program
+        saver = CheckedSaver(registered_saver(spec.scaffold), resuming=True)
+        users = [*added, *spec.training_hooks, *spec.training_chief_hooks]
+        driver = program.driver(spec, users)
+        steps = self._steps = StepHook(run, driver, found.step)
+        own = program.hooks(steps, saver, self._publisher.publish)
+        progress = cleanup.enter_context(contextlib.closing(ProgressHook(run, steps)))
+        hooks = [progress, *filter(is_hook, [*own, *added])]
+        if run.config.is_chief:
+            self._prepare_folder(found, saver)
+            checkpoints = CheckpointHook(
+                run,
+                steps,
+                saver,
+                listeners=list(filter(is_listener, [*own, *users])),
+                keep_rules=self._keep_rules,
+                with_metrics=self._publisher.scores.with_metrics,
+                publish=self._publish,
+                in_background=self._speed.background_saving,
+                saved_step=found.step if found.newest else None,
+            )
+            cleanup.callback(checkpoints.close)
+            self._watchdog.is_saving = lambda: checkpoints.is_busy
+            recording = StartRecordHook(run, steps, program.optional_features)
+            hooks = [recording, SummaryHook(run, steps), *hooks, checkpoints]
+        scaffold = self._watchdog.scaffold(saver, spec.scaffold)
+        spec = spec._replace(train_op=driver.train_op, loss=driver.loss, scaffold=scaffold)
+        return spec, [steps, *hooks]
+
+    def _prepare_folder(self, found: Survey, saver: CheckedSaver) -> None:
+        """The folder is first changed here, when the graph is known to fit its checkpoint."""
+        if found.newest:
+            try:
+                saver.check(tf1.get_default_graph(), Reader(found.newest.prefix))
+            except MisfitError as error:
+                changes = _changes_since_last_start(self._run.directory)
+                raise MisfitError(error.message + changes) from None
+            logger.info("Resuming from %s", found.newest.prefix)
         found.repair()
-    elif run.in_cluster:
-        logger.info("worker ran %d steps", Attempt(training, found).train_in_cluster())
-    else:
-        for evaluation in publisher.evaluations:
-            evaluation.check()
-        try:
-            Attempt(training, found).train()
-        except StartMoved:
-            return train(training)
-        except CompileFailed as failure:
-            logger.info("Training without XLA, which refused the step: %s", failure)
-            speed = dataclasses.replace(training.speed, xla=False)
-            return train(dataclasses.replace(training, speed=speed))
-    for newest in run_checkpoints(run.model_dir)[-1:]:
-        publisher.catch_up(newest, is_final=True)
-    return None
+        if found.newest:
+            self._catch_up(found.newest, is_final=False)
+
+    def _publish(self, checkpoint: Checkpoint, is_final: bool) -> None:
+        # Parameter servers leave after the last checkpoint, so a chief first closes its session.
+        is_deferred = is_final and self._run.in_cluster
+        if not is_deferred and (published := self._program.to_publish(checkpoint)):
+            self._publisher.publish(published, is_final)
+
+    def _catch_up(self, checkpoint: Checkpoint, is_final: bool) -> None:
+        if published := self._program.to_publish(checkpoint):
+            self._publisher.catch_up(published, is_final)
+
+    def _explain_early_end(self, steps: StepHook) -> None:
+        run = self._run
+        if run.in_cluster and cluster.is_finished(run):  # Another task took the last step.
+            return
+        if not steps.calls:
+            source = self._program.describe_input()
+            raise DataError(f"The training data of {source} holds no batch. Check its source.")
+        if run.max_steps and steps.step < run.max_steps:
+            logger.warning(
+                "Training ended at step %d of %d: the input ran out, or a hook asked to stop.",
+                steps.step,
+                run.max_steps,
+            )
 
 
-def work(training: Training) -> None:
-    """Trains as a worker of a cluster, which writes nothing."""
-    run, steps = training.run, 0
-    if not cluster.is_finished(run):
-        newest = max(run_checkpoints(run.model_dir), default=None)
-        steps = Attempt(training, Survey(run.model_dir, newest, {})).train_in_cluster()
-        cluster.wait_for_the_end(run)
-    print(f"worker ran {steps} steps", flush=True)
+def _changes_since_last_start(directory: RunDirectory) -> str:
+    """Lines to add to a misfit's message, since a changed setting is its likeliest cause."""
+    starts = directory.starts()
+    if not starts or not files.exists(path := directory.config_file(starts[-1].step)):
+        return ""
+    changes = changed_settings(files.read_bytes(path).decode(), gin.config_str())
+    if not changes:
+        return "\nNo gin setting has changed since the run was last started, so the code has."
+    return "\n  ".join(
+        ["\nThese gin settings have changed since the run was last started:", *changes]
+    )

@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import socket
-import threading
 import time
 
 import gin
@@ -13,14 +11,13 @@ import pytest
 from t2r import files, numerics
 from t2r.compat import TRAIN, tf, tf1
 from t2r.compat.slim import slim
-from t2r.data import DefaultRandomInputGenerator, DefaultRecordInputGenerator
-from t2r.errors import CheckpointError, ConfigError, NonFiniteError, StorageError
+from t2r.data import DefaultRecordInputGenerator
+from t2r.errors import CheckpointError, ConfigError, NonFiniteError
 from t2r.manifest.export import list_versions, read_manifest
 from t2r.manifest.metrics import read_metrics
 from t2r.models import create_gradient_descent_optimizer
 from t2r.preprocessors import SpecTransformationPreprocessor
 from t2r.serving import CheckpointPredictor, ExportedSavedModelPredictor
-from t2r.training import lock
 from tests import support
 from tests.support import (
     Linear,
@@ -304,35 +301,3 @@ def test_averages_switched_on_start_at_the_weights_and_switched_off_are_dropped(
     assert "has no moving averages; they start from its weights" in caplog.text
     assert_same_bits(train(run, 6, create_exporters_fn=no_exports).checkpoint, finished / "six")
     assert "has moving averages that this model does not keep" in caplog.text
-
-
-def test_a_second_trainer_is_refused_with_the_first_one_s_host_and_pid(tmp_path):
-    with (
-        lock.trainer_lock(str(tmp_path)),
-        pytest.raises(StorageError, match=f"host {socket.gethostname()}, pid {os.getpid()}"),
-    ):
-        train(tmp_path, 1, input_generator_train=DefaultRandomInputGenerator())
-
-
-def test_another_host_s_lock_holds_only_while_it_is_renewed(tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "EXPIRE_SECONDS", 2.0)
-    path, done = tmp_path / lock.LOCK_FILE, threading.Event()
-    path.write_text('{"host": "elsewhere", "pid": 1}')
-
-    def renew():
-        while not done.wait(0.05):
-            os.utime(path)
-
-    renewer = threading.Thread(target=renew)
-    renewer.start()
-    try:
-        with (
-            pytest.raises(StorageError, match="host elsewhere, pid 1"),
-            lock.trainer_lock(str(tmp_path)),
-        ):
-            pass
-    finally:
-        done.set()
-        renewer.join()
-    with lock.trainer_lock(str(tmp_path)):
-        assert str(os.getpid()) in path.read_text()

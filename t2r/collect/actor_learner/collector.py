@@ -2,20 +2,19 @@
 
 import contextlib
 import dataclasses
-import os
 import time
-from typing import Any
 
 import gin
 
 from t2r import files
 from t2r.collect.envs.making import Environment, open_environment
+from t2r.collect.envs.types import Env
 from t2r.collect.rollout.actors import Exploration, exploring, fit_policy
 from t2r.collect.rollout.episodes import MAX_STEPS
 from t2r.collect.rollout.recording import Recorder
 from t2r.collect.rollout.scores import score_policy
 from t2r.compat.graphs import close_summary_writer
-from t2r.errors import ConfigError, require_counts, require_instance
+from t2r.errors import ConfigError, optional_count, require_count, require_instance
 from t2r.log import logger
 from t2r.manifest.export import list_versions
 from t2r.manifest.metrics import MetricsWriter, read_metrics
@@ -50,26 +49,22 @@ def collect_eval_loop(
     Args:
         env: An environment's id, or a function that makes one.
         model_dir: The trainer's run directory, whose `export/latest` is followed.
-        episode_dir: The store to add to.
-        exploration: From the export's policy to the one that collects, as `GaussianExploration`.
-        max_train_steps: It ends once it has scored an export of this step; None for never.
-        episodes_per_policy: After this many it waits for a newer export; None for no limit.
+        episode_dir: The episode store to record into.
+        exploration: A class such as `GaussianExploration`, which wraps the policy as it collects.
+        max_train_steps: The loop ends once it has scored an export of this step; None never ends.
+        episodes_per_policy: After this many episodes, it waits for a newer export; None never does.
         eval_episodes: How many episodes, without exploration, score an export into
             `eval_collector/`. With 0, none is scored.
-        max_episode_steps: Cuts a longer episode short.
-        seed: Picks the starts. Give each collector of a store its own.
+        max_episode_steps: An episode is cut short after this many steps.
+        seed: Picks the episodes' starting states. Give each collector of a store its own.
         init_randomly: Whether to act with the untrained `t2r_model` until there is an export.
-        t2r_model: Needed only for `init_randomly`.
+        t2r_model: The model to act with while `init_randomly` applies; otherwise unused.
         signature: Which task of a multi-task model acts. Its scores go to `eval_collector_TASK/`.
     """
-    require_counts(
-        "collect_eval_loop",
-        optional=("max_train_steps", "episodes_per_policy"),
-        max_train_steps=max_train_steps,
-        episodes_per_policy=episodes_per_policy,
-        eval_episodes=eval_episodes or 1,
-        max_episode_steps=max_episode_steps,
-    )
+    max_train_steps = optional_count(max_train_steps, "collect_eval_loop.max_train_steps")
+    limit = optional_count(episodes_per_policy, "collect_eval_loop.episodes_per_policy")
+    scored = optional_count(eval_episodes or None, "collect_eval_loop.eval_episodes")
+    max_episode_steps = require_count(max_episode_steps, "collect_eval_loop.max_episode_steps")
     if not model_dir:
         raise ConfigError("A collector follows a run. Pass the trainer's --model_dir.")
     if not episode_dir:
@@ -86,7 +81,9 @@ def collect_eval_loop(
             model_dir,
             stack.enter_context(store),
             exploration,
-            {"episodes": eval_episodes, "seed": seed, "max_steps": max_episode_steps},
+            scored,
+            seed,
+            max_episode_steps,
             stack.enter_context(Interrupts()),
             signature,
         )
@@ -101,21 +98,23 @@ def collect_eval_loop(
                     "collect_eval_loop.init_randomly = True.",
                     collector.export_dir,
                 )
-        return collector.run(max_train_steps, episodes_per_policy)
+        return collector.run(max_train_steps, limit)
 
 
 @dataclasses.dataclass
 class _Collector:
-    env: Any
+    env: Env
     model_dir: str
     store: Recorder
     exploration: Exploration | None
-    evaluation: dict[str, Any]
+    eval_episodes: int | None
+    seed: int
+    max_episode_steps: int
     interrupts: Interrupts
     signature: str | None
 
     def __post_init__(self) -> None:
-        self.export_dir = os.path.join(self.model_dir, "export", "latest")
+        self.export_dir = RunDirectory(self.model_dir).export_dir()
         suffix = f"_{self.signature.replace('/', '_')}" if self.signature else ""
         self._eval_dir = RunDirectory(self.model_dir).eval_dir(f"collector{suffix}")
         self._exports = ExportedSavedModelPredictor(self.export_dir, signature=self.signature)
@@ -145,8 +144,8 @@ class _Collector:
         if not self._exports.restore() or self._exports.model_path == before:
             return False
         greedy = self._take(self._exports, str(self._exports.model_path))
-        if self.evaluation["episodes"] and self._score_of(greedy.global_step) is None:
-            self._evaluate(greedy)
+        if self.eval_episodes and self._score_of(greedy.global_step) is None:
+            self._evaluate(greedy, self.eval_episodes)
         return True
 
     def take_random(self, model: AbstractT2RModel) -> None:
@@ -165,13 +164,15 @@ class _Collector:
         self._recorded = 0
         return greedy
 
-    def _evaluate(self, policy: Policy) -> None:
+    def _evaluate(self, policy: Policy, episodes: int) -> None:
         metrics = score_policy(
             self.env,
             policy,
+            episodes,
+            self.seed,
             purpose="evaluate",
+            max_steps=self.max_episode_steps,
             should_stop=lambda: bool(self.interrupts.pending),
-            **self.evaluation,
         ).metrics()
         if self.interrupts.pending:
             return

@@ -1,10 +1,8 @@
 """Online learning in several processes: the trainer's side."""
 
 import math
-import os
 import time
 from collections.abc import Callable
-from typing import Any
 
 import gin
 
@@ -12,8 +10,15 @@ from t2r import files
 from t2r.checkpoints import folder, writing
 from t2r.collect.rollout.recording import count_episodes
 from t2r.compat import tf1
-from t2r.errors import ConfigError, require_counts
+from t2r.compat.estimator import Estimator
+from t2r.compat.types import (
+    Hook,
+    RunContext,
+    RunValues,
+)
+from t2r.errors import ConfigError, require_count, require_positive
 from t2r.export import create_default_exporters
+from t2r.export.starting import export_checkpoint
 from t2r.log import logger
 from t2r.models import AbstractT2RModel
 from t2r.training import HookBuilder
@@ -45,13 +50,14 @@ class CollectorHookBuilder(HookBuilder):
                 "CollectorHookBuilder needs the episode_dir that the collectors add to. With "
                 "cem_critic.gin, add: --gin_bindings \"DATA='path'\""
             )
-        require_counts("CollectorHookBuilder", min_episodes=min_episodes)
-        if steps_per_episode is not None and steps_per_episode <= 0:
-            raise ConfigError(f"steps_per_episode must be above 0; got {steps_per_episode}.")
         self._path = files.normalize(episode_dir)
-        self._min_episodes, self._steps_per_episode = min_episodes, steps_per_episode or math.inf
+        self._min_episodes = require_count(min_episodes, "CollectorHookBuilder.min_episodes")
+        self._steps_per_episode = require_positive(
+            math.inf if steps_per_episode is None else steps_per_episode,
+            "CollectorHookBuilder.steps_per_episode",
+        )
 
-    def create_hooks(self, t2r_model: AbstractT2RModel, estimator: Any) -> list[Any]:
+    def create_hooks(self, t2r_model: AbstractT2RModel, estimator: Estimator) -> list[Hook]:
         hook = _Exchange(t2r_model, estimator, self._path, self._episodes_needed)
         # Here, since the input cannot even be built before the store exists.
         if not hook.wait_for(self._min_episodes, patience=0):
@@ -62,9 +68,9 @@ class CollectorHookBuilder(HookBuilder):
         return self._min_episodes + int(step / self._steps_per_episode)
 
 
-class _Exchange(tf1.train.SessionRunHook):
+class _Exchange(Hook):
     def __init__(
-        self, model: AbstractT2RModel, estimator: Any, path: str, needed: Callable[[int], int]
+        self, model: AbstractT2RModel, estimator: Estimator, path: str, needed: Callable[[int], int]
     ) -> None:
         self._estimator, self._path, self._episodes_needed = estimator, path, needed
         self._exporter = create_default_exporters(model)[0]
@@ -75,7 +81,7 @@ class _Exchange(tf1.train.SessionRunHook):
     def begin(self) -> None:
         self._step = tf1.train.get_global_step().read_value()
 
-    def after_run(self, run_context: Any, run_values: Any) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         self._is_training = True  # The newest checkpoint is now known to be intact.
         needed = self._episodes_needed(run_context.session.run(self._step))
         if not run_context.stop_requested and not self.wait_for(needed, _SILENT_SECONDS):
@@ -109,11 +115,9 @@ class _Exchange(tf1.train.SessionRunHook):
         return self._episodes
 
     def _export_newest(self) -> None:
-        model_dir = self._estimator.model_dir
-        for newest in folder.run_checkpoints(model_dir)[-1:]:
+        for newest in folder.run_checkpoints(self._estimator.model_dir)[-1:]:
             if newest.step > self._exported_step:
                 with writing.held(newest.prefix) as private:
                     if private:
-                        export_dir = os.path.join(model_dir, "export", self._exporter.name)
-                        self._exporter.export(self._estimator, export_dir, private, None, False)
+                        export_checkpoint(self._exporter, self._estimator, private)
                 self._exported_step = newest.step

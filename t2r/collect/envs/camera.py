@@ -1,7 +1,5 @@
 """A camera for MuJoCo scenes that casts a ray for each pixel, and so needs no OpenGL."""
 
-from typing import Any
-
 import mujoco
 import numpy as np
 
@@ -26,7 +24,7 @@ class RayCamera:
         size: The side of the square image.
     """
 
-    def __init__(self, model: Any, data: Any, name: str, size: int) -> None:
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, name: str, size: int) -> None:
         names = [SIDE, *(model.camera(number).name for number in range(model.ncam))]
         if name not in names:
             raise ConfigError(f"There is no camera '{name}' in {names}.{did_you_mean(name, names)}")
@@ -77,7 +75,7 @@ def _light(rays: np.ndarray, distances: np.ndarray) -> np.ndarray:
     return _AMBIENT + (1 - _AMBIENT) * np.abs((normals * rays).sum(axis=-1))
 
 
-def _color(model: Any, shape: int) -> np.ndarray:
+def _color(model: mujoco.MjModel, shape: int) -> np.ndarray:
     """A shape's own colour, or else its material's, tinted by the mean of its texture."""
     material = model.geom_matid[shape]
     if material < 0 or tuple(model.geom_rgba[shape]) != _UNSET_RGBA:

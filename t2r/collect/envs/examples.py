@@ -1,18 +1,18 @@
 """Three small environments that t2r's examples learn in seconds. Each tests one ability."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
+Step = tuple[np.ndarray, float, bool, bool, dict[str, object]]
 
 
 class _Task(gymnasium.Env):
     _state: np.ndarray
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+    def reset(self, *, seed: int | None = None, options: object = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self._start()
         return self._observation(), {}
@@ -85,7 +85,7 @@ class _Point(_Task):
     def _in_block(self, places: np.ndarray) -> np.ndarray:
         return (np.abs(places) < self._BLOCK).all(axis=-1)
 
-    def _toward(self, place: Any) -> np.ndarray:
+    def _toward(self, place: np.ndarray) -> np.ndarray:
         way = (place - self.point) / self._SPEED
         return way / max(np.abs(way).max(), 1)
 

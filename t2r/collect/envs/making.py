@@ -2,27 +2,27 @@
 
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import gin
 
+from t2r.collect.envs.types import Env
 from t2r.errors import ConfigError, InstallError, missing_extra
 
 METAWORLD = "metaworld/"
 
-Environment = str | Callable[[], Any]  # An id for `make_environment`, or a function that makes one.
+Environment = str | Callable[[], Env]  # An id for `make_environment`, or a function that makes one.
 
 
 @gin.configurable(module="t2r.collect", denylist=["render"])
 def make_environment(
     env_id: str, cameras: Sequence[str] = (), image_size: int = 48, render: bool = False
-) -> Any:
+) -> Env:
     """Makes a Gymnasium environment.
 
     Args:
         env_id: A Gymnasium id, or 'metaworld/TASK'.
         cameras: For Meta-World, the cameras to observe through, in place of the objects' state.
-        image_size: The side of their images.
+        image_size: The side of each camera's square image, in pixels.
         render: Whether its `render()` must return pictures.
     """
     try:
@@ -53,7 +53,7 @@ def make_environment(
         raise ConfigError(f"'{env_id}' cannot draw itself. Run it without a video.") from error
 
 
-def open_environment(env: Environment | None, setting: str, render: bool = False) -> Any:
+def open_environment(env: Environment | None, setting: str, render: bool = False) -> Env:
     """A new environment, from the value of the gin parameter `setting`."""
     if isinstance(env, str):
         return make_environment(env, render=render)

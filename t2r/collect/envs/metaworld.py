@@ -3,7 +3,6 @@
 import functools
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import gymnasium
 import metaworld
@@ -17,6 +16,8 @@ from t2r.errors import ConfigError, did_you_mean
 # The parts of the state that say nothing of the objects.
 _BESIDE_CAMERAS = {"hand": slice(0, 4), "goal": slice(36, 39)}
 _VIDEO_SIZE = 128
+
+Observation = np.ndarray | dict[str, np.ndarray]
 
 
 class MetaWorld(gymnasium.Env):
@@ -53,13 +54,15 @@ class MetaWorld(gymnasium.Env):
             spaces.Dict(dict.fromkeys(cameras, image) | parts) if cameras else state
         )
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: object = None
+    ) -> tuple[Observation, dict[str, object]]:
         if seed is not None:
             self._env.seed(seed)
         state, info = self._env.reset()
         return self._observe(state), info
 
-    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, dict[str, object]]:
         state, reward, _, truncated, info = self._env.step(action)
         return self._observe(state), reward, bool(info["success"]), truncated, info
 
@@ -81,7 +84,7 @@ class MetaWorld(gymnasium.Env):
     def _camera(self, name: str, size: int) -> RayCamera:
         return RayCamera(self._env.model, self._env.data, name, size)
 
-    def _observe(self, state: np.ndarray) -> Any:
+    def _observe(self, state: np.ndarray) -> Observation:
         self._state = state.astype(np.float32)  # The expert sees what a store would hold.
         if not self._cameras:
             return state

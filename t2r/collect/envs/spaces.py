@@ -8,22 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from t2r.collect.envs.types import Space
 from t2r.errors import ConfigError
 from t2r.policies import Bounds
 from t2r.policies.base import Arrays
 
 
-def flat_observation(space: Any, observation: Any) -> Arrays:
+def flat_observation(space: Space, observation: object) -> Arrays:
     """A copy, as 'observation/state' or, for a Dict or a Tuple, as 'observation/KEY'."""
     return _flatten(space, observation, "observation" if _parts(space) else "observation/state")
 
 
-def flat_action(space: Any, action: Any) -> Arrays:
+def flat_action(space: Space, action: object) -> Arrays:
     """A copy, as 'action' or, for a Dict or a Tuple, as 'action/KEY'."""
     return _flatten(space, action, "action")
 
 
-def nested_action(space: Any, actions: Arrays, key: str = "action") -> Any:
+def nested_action(space: Space, actions: Arrays, key: str = "action") -> object:
     """What `env.step` takes."""
     if parts := _parts(space):
         nested = {name: nested_action(part, actions, f"{key}/{name}") for name, part in parts}
@@ -34,23 +35,23 @@ def nested_action(space: Any, actions: Arrays, key: str = "action") -> Any:
     return action if action.ndim else int(action)
 
 
-def action_bounds(space: Any) -> dict[str, Bounds]:
+def action_bounds(space: Space) -> dict[str, Bounds]:
     return {key: _bounds(part) for key, part in _leaves(space, "action")}
 
 
-def _parts(space: Any) -> list[tuple[Any, Any]]:
+def _parts(space: Space) -> list[tuple[str | int, Space]]:
     parts = getattr(space, "spaces", ())
     return list(parts.items() if isinstance(parts, Mapping) else enumerate(parts))
 
 
-def _leaves(space: Any, key: str) -> Iterator[tuple[str, Any]]:
+def _leaves(space: Space, key: str) -> Iterator[tuple[str, Space]]:
     if not _parts(space):
         yield key, _supported(space, key)
     for name, part in _parts(space):
         yield from _leaves(part, f"{key}/{name}")
 
 
-def _flatten(space: Any, value: Any, key: str) -> Arrays:
+def _flatten(space: Space, value: Any, key: str) -> Arrays:
     if not (parts := _parts(space)):
         dtype = _supported(space, key).dtype
         return {key: np.array(value, np.float32 if dtype.kind == "f" else dtype)}
@@ -60,7 +61,7 @@ def _flatten(space: Any, value: Any, key: str) -> Arrays:
     return flat
 
 
-def _supported(space: Any, key: str) -> Any:
+def _supported(space: Space, key: str) -> Space:
     if space.shape is None:
         raise ConfigError(
             f"The environment's '{key}' is {space}, which has no fixed shape. Wrap it so that it "
@@ -69,7 +70,7 @@ def _supported(space: Any, key: str) -> Any:
     return space
 
 
-def _bounds(space: Any) -> Bounds:
+def _bounds(space: Space) -> Bounds:
     if hasattr(space, "low"):
         return Bounds(space.low, space.high, discrete=space.dtype.kind != "f")
     if hasattr(space, "start"):

@@ -1,17 +1,21 @@
 """A predictor on the weights that a session is training."""
 
 from collections.abc import Collection
-from typing import Any
 
 from t2r.checkpoints.names import AVERAGE
 from t2r.checkpoints.saver import saved_tensors
 from t2r.compat import tf, tf1
 from t2r.compat.sessions import make_callable
+from t2r.compat.types import (
+    Runnable,
+    Session,
+)
 from t2r.errors import ModelError
 from t2r.export.graph import build_predict_graph
 from t2r.models import AbstractT2RModel
 from t2r.policies.base import Arrays
 from t2r.serving.inputs import InputChecker
+from t2r.specs import TensorSpecStruct
 from t2r.specs.transform import as_specs
 
 _SCOPE = "policy"
@@ -22,9 +26,6 @@ class LivePredictor:
 
     That graph is built apart, and imported with each variable replaced by the trained one of the
     same name. So a model needs no `reuse`, which Keras layers would ignore.
-
-    Attributes:
-        saved_names: What a checkpoint needs for this graph.
     """
 
     def __init__(self, model: AbstractT2RModel, optional_features: Collection[str]) -> None:
@@ -34,7 +35,7 @@ class LivePredictor:
             self._graph = build_predict_graph(model, optional_features)
             definition = self._source.as_graph_def()
             needed = [variable.op.name for variable in tf1.global_variables()]
-            self.saved_names = {
+            self._saved_names = {
                 each.name for each in saved_tensors(self._graph.saver, self._source)
             }
         names = {variable.op.name for variable in tf1.global_variables()}
@@ -51,7 +52,11 @@ class LivePredictor:
         self._check = InputChecker(self._graph.manifest.feature_spec, list(self._graph.inputs))
         self.global_step = 0
 
-    def start(self, session: Any) -> None:
+    def needs(self, saved_name: str) -> bool:
+        """Whether a checkpoint must hold that tensor, for this graph to be restored from it."""
+        return saved_name.removesuffix(AVERAGE) in self._saved_names
+
+    def start(self, session: Session) -> None:
         session.run(self._imported(self._graph.init_op))
         inputs, outputs = (
             [self._imported(tensor) for tensor in part.values()]
@@ -59,11 +64,11 @@ class LivePredictor:
         )
         self._call = make_callable(session, inputs, outputs)
 
-    def get_feature_specification(self) -> Any:
+    def get_feature_specification(self) -> TensorSpecStruct:
         return as_specs(self._graph.manifest.feature_spec)
 
-    def predict(self, features: Any) -> Arrays:
+    def predict(self, features: Arrays) -> Arrays:
         return dict(zip(self._graph.outputs, self._call(*self._check(features)), strict=True))
 
-    def _imported(self, element: Any) -> str:
+    def _imported(self, element: Runnable) -> str:
         return f"{self._scope}/{element.name}"

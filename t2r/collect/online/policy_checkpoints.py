@@ -1,69 +1,52 @@
 """The checkpoints that hold only what acting needs. None is ever pruned."""
 
-import os
-from collections.abc import Collection
-from typing import Any
-
-import numpy as np
+from collections.abc import Sequence
 
 from t2r.checkpoints import folder, writing
 from t2r.checkpoints.folder import Checkpoint
-from t2r.checkpoints.names import AVERAGE
 from t2r.checkpoints.saver import Saved
-from t2r.compat import tf1
-from t2r.training.evaluation.publishing import Publisher
-from t2r.training.hooks.steps import Steps, non_finite
+from t2r.compat.types import Coordinator, Hook, RunContext, RunValues, Session
+from t2r.manifest.run import RunDirectory
+from t2r.training.hooks.snapshots import Snapshots
+from t2r.training.hooks.steps import StepHook
+from t2r.training.program import Publish
 from t2r.training.run import Run
 
-POLICY_DIR = "policy"
 
-
-def policy_checkpoint(model_dir: str, step: int) -> Checkpoint | None:
+def policy_checkpoint(directory: RunDirectory, step: int) -> Checkpoint | None:
     """The newest at or before `step`. Later ones are from steps that a crash has undone."""
-    found = folder.run_checkpoints(os.path.join(model_dir, POLICY_DIR))
+    found = folder.run_checkpoints(directory.policies.model_dir)
     return next((each for each in reversed(found) if each.step <= step), None)
 
 
-class PolicyCheckpointHook(tf1.train.SessionRunHook):
-    """Writes, evaluates and exports one at step 0, every `period` steps and at the last step.
+class PolicyCheckpointHook(Hook):
+    """Writes, evaluates and exports one at the first step, every `period` steps and at the last.
 
     It runs before the training checkpoint of the same step is taken, so a resumed run has no gap.
     """
 
     def __init__(
-        self,
-        run: Run,
-        steps: Steps,
-        publisher: Publisher,
-        period: int,
-        saved: Collection[Saved],
-        names: Collection[str],
+        self, run: Run, steps: StepHook, publish: Publish, period: int, tensors: Sequence[Saved]
     ) -> None:
-        self._run, self._steps, self._publisher, self._period = run, steps, publisher, period
-        self._tensors = [each for each in saved if each.name.removesuffix(AVERAGE) in names]
-        self._folder = os.path.join(run.model_dir, POLICY_DIR)
+        self._run, self._steps, self._publish, self._period = run, steps, publish, period
+        self._tensors, self._policies = tensors, run.directory.policies
 
-    def after_create_session(self, session: Any, coord: Any) -> None:
-        writing.clear_leftovers(self._folder)
-        newest = policy_checkpoint(self._run.model_dir, self._steps.step)
-        if newest and folder.run_checkpoints(self._run.model_dir):
-            self._publisher.catch_up(newest, is_final=False)
-        else:
-            self._save(session)
+    def after_create_session(self, session: Session, coord: Coordinator) -> None:
+        self._snapshots = Snapshots(self._tensors, session)
+        writing.clear_leftovers(self._policies.model_dir)
+        is_resuming = folder.run_checkpoints(self._run.model_dir)
+        if not is_resuming or not policy_checkpoint(self._run.directory, self._steps.step):
+            self._save(self._steps.step)
 
-    def after_run(self, run_context: Any, run_values: Any) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         if self._steps.passes(self._period) or self._run.is_last(self._steps.step):
-            self._save(run_context.session)
+            self._save(self._steps.step)
 
-    def _save(self, session: Any) -> None:
-        step, snapshot = self._steps.step, session.run([each.tensor for each in self._tensors])
-        values = [each.holding(value) for each, value in zip(self._tensors, snapshot, strict=True)]
-        if bad := [name for name, _, v in values if v.dtype.kind == "f" and np.isnan(v).any()]:
-            raise non_finite(f"These variables are not finite at step {step}:", bad)
-        prefix = os.path.join(self._folder, f"model.ckpt-{step}")
+    def _save(self, step: int) -> None:
+        prefix, parent = self._policies.checkpoint_prefix(step), self._policies.model_dir
         if folder.files_of(prefix):  # Or a crash could leave its old index with new data.
             writing.remove_checkpoint(prefix)
-        writing.write_checkpoint(prefix, values)
-        found = [each for each in folder.run_checkpoints(self._folder) if each.step <= step]
-        folder.write_state(self._folder, found)
-        self._publisher.publish(found[-1], self._run.is_last(step))
+        self._snapshots.write(prefix, step, self._snapshots.take(step))
+        found = [each for each in folder.run_checkpoints(parent) if each.step <= step]
+        folder.write_state(parent, found)
+        self._publish(found[-1], self._run.is_last(step))

@@ -1,139 +1,128 @@
-"""The one session in which a model collects and trains, with the hooks of ordinary training."""
+"""Online learning as a program: one session collects a round of episodes, then trains on them."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
+from t2r.checkpoints.folder import Checkpoint
 from t2r.checkpoints.reader import Reader
 from t2r.checkpoints.recovery import Survey
-from t2r.checkpoints.saver import CheckedSaver, registered_saver, saved_tensors
+from t2r.checkpoints.saver import saved_tensors
+from t2r.collect.envs.types import Env
 from t2r.collect.online import tally as tallies
 from t2r.collect.online.experience import Experience
 from t2r.collect.online.live import LivePredictor
-from t2r.collect.online.policy_checkpoints import PolicyCheckpointHook
+from t2r.collect.online.policy_checkpoints import PolicyCheckpointHook, policy_checkpoint
 from t2r.collect.rollout.actors import Exploration, exploring, fit_policy
 from t2r.collect.rollout.episodes import blank_steps, run_episodes, start_seed
-from t2r.compat import TRAIN, tf, tf1
-from t2r.errors import ModelError
-from t2r.log import logger
+from t2r.compat import tf, tf1
+from t2r.compat.estimator import Estimator, EstimatorSpec, Params, RunConfig, Tensors
+from t2r.compat.types import Hook, Listener, Saver, Session
+from t2r.errors import CheckpointError, ModelError
 from t2r.numerics.seeds import derive_seed, seed_or_random
-from t2r.training.evaluation.publishing import Publisher
-from t2r.training.fast_loop.loop import StepByStep
+from t2r.training.estimators import create_estimator
+from t2r.training.evaluation.base import Evaluation
+from t2r.training.fast_loop.driver import Driver, FeedDict, summary_of
 from t2r.training.fast_loop.speed import TrainingSpeed, with_threading
-from t2r.training.hooks.progress import ProgressHook
-from t2r.training.hooks.recording import StartRecordHook, SummaryHook
-from t2r.training.hooks.saving import CheckpointHook, Saving
-from t2r.training.hooks.steps import Steps
+from t2r.training.hooks.steps import StepHook
+from t2r.training.program import Program, Publish
 from t2r.training.run import Run
 
 
-@dataclasses.dataclass(frozen=True)
-class Online:
-    """The settings of `train_online`, checked."""
+@dataclasses.dataclass
+class OnlineProgram(Program):
+    """The fields are the settings of `train_online`, checked."""
 
     run: Run
-    envs: Sequence[Any]
+    evaluations: Sequence[Evaluation]
+    envs: Sequence[Env]
     exploration: Exploration | None
     max_episode_steps: int
     batch_size: int
     steps_per_round: int
     policy_checkpoint_steps: int
     tally: tallies.Tally
-    publisher: Publisher
+    optional_features: Sequence[str] = ()
 
+    def prepare(self, found: Survey, speed: TrainingSpeed) -> None:
+        self._speed = speed
+        if not found.newest:
+            return
+        reader = Reader(found.newest.prefix)
+        if tallies.VARIABLE not in reader.entries:
+            raise CheckpointError(
+                f"{reader.prefix} is not from train_online. Use another --model_dir; "
+                "default_init_from_checkpoint_fn.checkpoint starts a new run from its weights."
+            )
+        self.tally.load(reader.read(tallies.VARIABLE).item())
 
-def run_session(online: Online, found: Survey) -> None:
-    """Collects and trains up to the last step. The caller holds the lock."""
-    run, speed = online.run, TrainingSpeed()
-    with tf.Graph().as_default() as graph:
-        tf1.set_random_seed(run.config.tf_random_seed)
-        tf1.train.get_or_create_global_step()
-        tally_saver = tallies.TallySaver(online.tally)
-        experience = Experience(run.model, blank_steps(online.envs[0]), online.batch_size)
-        params = {"batch_size": online.batch_size}
-        spec = run.model.model_fn(experience.features, experience.labels, TRAIN, run.config, params)
-        predictor = LivePredictor(run.model, experience.optional_features)
-        saver = CheckedSaver(registered_saver(spec.scaffold), resuming=True)
-        saved = saved_tensors(saver, graph)
+    def estimator(self) -> Estimator:
+        threads = with_threading(self._speed, self.run.config.session_config)
+        return create_estimator(self.run, self.model_fn, {"batch_size": self.batch_size}, threads)
+
+    def input_fn(self, params: Params) -> tuple[Tensors, Tensors]:
+        self._experience = Experience(self.run.model, blank_steps(self.envs[0]), self.batch_size)
+        self.optional_features = self._experience.optional_features
+        return self._experience.features, self._experience.labels or {}
+
+    def model_fn(
+        self, features: Tensors, labels: Tensors, mode: str, config: RunConfig, params: Params
+    ) -> EstimatorSpec:
+        self._tally_saver = tallies.TallySaver(self.tally)
+        spec = self.run.model.model_fn(features, labels, mode, config, params)
+        self._predictor = LivePredictor(self.run.model, self.optional_features)
+        return spec
+
+    def driver(self, spec: EstimatorSpec, hooks: Sequence[Hook | Listener]) -> Driver:
+        return _Rounds(self, spec, self._experience, self._predictor)
+
+    def hooks(self, steps: StepHook, saver: Saver, publish: Publish) -> list[Hook | Listener]:
+        saved = saved_tensors(saver, tf1.get_default_graph())
         if all(each.name != tallies.VARIABLE for each in saved):
             raise ModelError(f"The model's Saver must save the variable '{tallies.VARIABLE}' too.")
-        if found.newest:
-            reader = Reader(found.newest.prefix)
-            saver.check(graph, reader)
-            logger.info("Resuming from %s", reader.prefix)
-        found.repair()
-
-        steps = Steps(run, found.step)
-        steps.attach(_CollectingStep(online, steps, spec, experience, predictor))
-        # Only policy checkpoints are evaluated and exported.
-        saving = Saving((), speed.background_saving, Publisher(run, (), (), 0, 0))
-        checkpoints = CheckpointHook(run, steps, saving, found.step if found.newest else None)
-        checkpoints.attach(saver, [tally_saver])
-        period, names = online.policy_checkpoint_steps, predictor.saved_names
-        progress = ProgressHook(run, steps)
-        hooks = [
-            steps,
-            StartRecordHook(run, steps, experience.optional_features),
-            SummaryHook(run, steps),
-            tallies.TallyHook(run, steps, online.tally),
-            progress,
-            PolicyCheckpointHook(run, steps, online.publisher, period, saved, names),
-            checkpoints,
-            # Last, so that the operative config has what the first evaluation used.
-            *spec.training_hooks,
-            *spec.training_chief_hooks,
+        policy = [each for each in saved if self._predictor.needs(each.name)]
+        return [
+            self._tally_saver,
+            tallies.TallyHook(self.run, steps, self.tally),
+            PolicyCheckpointHook(self.run, steps, publish, self.policy_checkpoint_steps, policy),
         ]
-        creator = tf1.train.ChiefSessionCreator(
-            tf1.train.Scaffold(saver=saver, copy_from_scaffold=spec.scaffold),
-            config=with_threading(speed, run.config.session_config),
-            checkpoint_filename_with_path=found.newest and found.newest.prefix,
-        )
-        try:
-            with tf1.train.MonitoredSession(creator, hooks) as session:
-                while not session.should_stop():
-                    session.run([])  # `steps` adds the train op and its feed.
-        finally:
-            progress.end()
-            checkpoints.close()
+
+    def to_publish(self, checkpoint: Checkpoint) -> Checkpoint | None:
+        return policy_checkpoint(self.run.directory, checkpoint.step)
 
 
-class _CollectingStep(StepByStep):
+class _Rounds(Driver):
     """Feeds each training step, and first collects new episodes where a round begins."""
 
     def __init__(
         self,
-        online: Online,
-        steps: Steps,
-        spec: Any,
+        program: OnlineProgram,
+        spec: EstimatorSpec,
         experience: Experience,
         predictor: LivePredictor,
     ) -> None:
-        self._online, self._steps = online, steps
-        self._experience, self._predictor = experience, predictor
-        self._seed = seed_or_random(online.run.config.tf_random_seed)
+        self._program, self._experience, self._predictor = program, experience, predictor
+        self._seed = seed_or_random(program.run.config.tf_random_seed)
         self._tally_summary = tf1.placeholder(tf.string, [])
-        own = spec.scaffold.summary_op
-        summaries = tf1.get_collection(tf1.GraphKeys.SUMMARIES) if own is None else [own]
-        merged = tf1.summary.merge([self._tally_summary, *summaries])
-        super().__init__(spec.train_op, spec.loss, merged)
+        summaries = [each for each in (self._tally_summary, summary_of(spec)) if each is not None]
+        super().__init__(spec.train_op, spec.loss, tf1.summary.merge(summaries))
 
-    def start(self, session: Any) -> None:
-        online = self._online
+    def start(self, session: Session, step: int) -> None:
+        program = self._program
         self._predictor.start(session)
-        greedy = fit_policy(self._predictor, online.envs[0], type(online.run.model).__name__)
-        self._policy = exploring(greedy, online.exploration, "train_online.exploration")
-        self._feed: dict[tf.Tensor, Any] = {}
+        greedy = fit_policy(self._predictor, program.envs[0], type(program.run.model).__name__)
+        self._policy = exploring(greedy, program.exploration, "train_online.exploration")
+        self._feed: FeedDict = {}
 
-    def plan(self, session: Any, limit: int) -> tuple[int, dict[tf.Tensor, Any]]:
-        if not self._feed or self._steps.step % self._online.steps_per_round == 0:
-            self._collect()
-        return 1, self._feed | self._experience.next_feed()
+    def plan(self, session: Session, step: int, limit: int) -> tuple[int, FeedDict]:
+        if not self._feed or step % self._program.steps_per_round == 0:
+            self._collect(step)
+        return 1, {**self._feed, **self._experience.next_feed()}
 
-    def _collect(self) -> None:
-        envs, tally = self._online.envs, self._online.tally
-        self._predictor.global_step = self._steps.step
+    def _collect(self, step: int) -> None:
+        envs, tally = self._program.envs, self._program.tally
+        self._predictor.global_step = step
         seeds = [start_seed("collect", self._seed, tally.episodes + n) for n in range(len(envs))]
-        episodes = run_episodes(envs, self._policy, seeds, self._online.max_episode_steps)
+        episodes = run_episodes(envs, self._policy, seeds, self._program.max_episode_steps)
         tally.add(episodes)
-        self._experience.replace(episodes, derive_seed("order", self._seed, self._steps.step))
+        self._experience.replace(episodes, derive_seed("order", self._seed, step))
         self._feed = {self._tally_summary: tally.summary().SerializeToString()}

@@ -2,32 +2,36 @@
 
 import collections
 import json
-import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 import gin
-import numpy as np
 
 from t2r.checkpoints.names import RUN_STATE
 from t2r.collect.rollout.episodes import Episode
 from t2r.compat import tf, tf1
+from t2r.compat.types import (
+    Coordinator,
+    Hook,
+    Listener,
+    RunContext,
+    RunValues,
+    Session,
+)
 from t2r.errors import CheckpointError, ConfigError, did_you_mean
 from t2r.log import logger
-from t2r.training.hooks.steps import Steps
+from t2r.training.hooks.steps import StepHook
 from t2r.training.run import Run
 
 Metric = Callable[[Episode], float]
 
 VARIABLE = "online_tally"
-BY_ENVIRONMENT_STEPS = "by_environment_steps"
 
 _FORMAT_VERSION = 1
 _SECONDS_BETWEEN_LINES = 5.0
 _RESERVED = ("episodes", "environment_steps", "loss", "step", "wall_time")
-_BUILT_IN: dict[str, Callable[[Episode], Any]] = {
+_BUILT_IN: dict[str, Callable[[Episode], float | None]] = {
     "mean_return": lambda episode: episode.total_reward,
     "mean_length": lambda episode: episode.length,
     "success_rate": lambda episode: episode.success,
@@ -36,7 +40,11 @@ _BUILT_IN: dict[str, Callable[[Episode], Any]] = {
 
 @gin.configurable(module="t2r.collect")
 class SumOfInfo:
-    """A metric: the sum, over an episode, of one entry of the environment's `info`."""
+    """A metric for `train_online`: an episode's sum of one entry of the environment's `info`.
+
+    Args:
+        key: The entry's name. Every step's `info` must have it.
+    """
 
     def __init__(self, key: str = gin.REQUIRED) -> None:
         self._key = key
@@ -81,7 +89,7 @@ class Tally:
         means = {name: statistics.fmean(each) for name, each in self._recent.items() if each}
         return {"episodes": self.episodes, "environment_steps": self.environment_steps} | means
 
-    def summary(self) -> Any:
+    def summary(self) -> tf1.Summary:
         return tf1.Summary(value=[{"tag": k, "simple_value": v} for k, v in self.values().items()])
 
     def dump(self) -> bytes:
@@ -94,16 +102,17 @@ class Tally:
         }
         return json.dumps(state).encode()
 
-    def load(self, dumped: Any) -> None:
-        state = json.loads(np.asarray(dumped).item())
+    def load(self, dumped: bytes) -> None:
+        state = json.loads(dumped)
         if state["format_version"] > _FORMAT_VERSION:
             raise CheckpointError(f"'{VARIABLE}' was written by a newer t2r. Upgrade t2r.")
         self.episodes, self.environment_steps = state["episodes"], state["environment_steps"]
         for name, values in self._recent.items():
+            values.clear()
             values.extend(state["recent"].get(name, ()))
 
 
-class TallySaver(tf1.train.CheckpointSaverListener):
+class TallySaver(Listener):
     """Puts the tally in each checkpoint. Make it before the Saver."""
 
     def __init__(self, tally: Tally) -> None:
@@ -113,24 +122,23 @@ class TallySaver(tf1.train.CheckpointSaverListener):
         self._dumped = tf1.placeholder(tf.string, [])
         self._assign = variable.assign(self._dumped, read_value=False)
 
-    def before_save(self, session: Any, global_step_value: int) -> None:
+    def before_save(self, session: Session, global_step_value: int) -> None:
         session.run(self._assign, {self._dumped: self._tally.dump()})
 
 
-class TallyHook(tf1.train.SessionRunHook):
+class TallyHook(Hook):
     """Logs the tally, and writes it as a TensorBoard run whose steps are the environment's."""
 
-    def __init__(self, run: Run, steps: Steps, tally: Tally) -> None:
+    def __init__(self, run: Run, steps: StepHook, tally: Tally) -> None:
         self._run, self._steps, self._tally = run, steps, tally
 
-    def after_create_session(self, session: Any, coord: Any) -> None:
-        folder = os.path.join(self._run.model_dir, BY_ENVIRONMENT_STEPS)
-        self._events = tf1.summary.FileWriterCache.get(folder)
+    def after_create_session(self, session: Session, coord: Coordinator) -> None:
+        self._events = tf1.summary.FileWriterCache.get(self._run.directory.environment_steps_dir)
         restart = tf1.SessionLog(status=tf1.SessionLog.START)
         self._events.add_session_log(restart, self._tally.environment_steps + 1)
         self._next_line = 0.0
 
-    def after_run(self, run_context: Any, run_values: Any) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         config, is_last = self._run.config, self._run.is_last(self._steps.step)
         if config.save_summary_steps and (is_last or self._steps.passes(config.save_summary_steps)):
             self._events.add_summary(self._tally.summary(), self._tally.environment_steps)

@@ -1,16 +1,16 @@
 """What chooses the actions in an environment: a predictor, the expert, or chance."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
 
 import gin
 import numpy as np
 
 from t2r import files, policies
 from t2r.collect.envs import spaces
+from t2r.collect.envs.types import Env
 from t2r.errors import ConfigError, ExportError, SpecError
-from t2r.policies import Policy
+from t2r.policies import Bounds, Policy
 from t2r.policies.base import Arrays, Predictor
 from t2r.policies.cem import action_inputs
 from t2r.serving.exported import open_export
@@ -28,7 +28,7 @@ _REGISTERED = {
 class _Baseline(Policy):
     """Takes the actions that a function of one environment gives."""
 
-    def __init__(self, env: Any, choose: Callable[[], Any]) -> None:
+    def __init__(self, env: Env, choose: Callable[[], object]) -> None:
         super().__init__(spaces.action_bounds(env.action_space))
         self._space, self._choose = env.action_space, choose
 
@@ -43,7 +43,7 @@ class _Baseline(Policy):
 
 @contextlib.contextmanager
 def open_policy(
-    name: str, env: Any, signature: str | None = None, horizon: int | None = None
+    name: str, env: Env, signature: str | None = None, horizon: int | None = None
 ) -> Iterator[Policy]:
     """`name` is 'expert', 'random' or the path of an export."""
     if name not in ("expert", "random"):
@@ -62,7 +62,7 @@ def open_policy(
     )
 
 
-def fit_policy(predictor: Predictor, env: Any, source: str, horizon: int | None = None) -> Policy:
+def fit_policy(predictor: Predictor, env: Env, source: str, horizon: int | None = None) -> Policy:
     """The policy that suits a predictor, after a trial on one of the environment's observations.
 
     A predictor that takes the action is a critic, and is searched.
@@ -96,5 +96,5 @@ def exploring(policy: Policy, exploration: Exploration | None, setting: str) -> 
     return exploration(policy)
 
 
-def _listed(values: dict[str, Any]) -> str:
-    return ", ".join(f"{key} {np.shape(value)}" for key, value in values.items())
+def _listed(values: Mapping[str, np.ndarray | Bounds]) -> str:
+    return ", ".join(f"{key} {value.shape}" for key, value in values.items())

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from t2r.collect.envs import spaces
+from t2r.collect.envs.types import Env
 from t2r.numerics.seeds import derive_seed
 from t2r.policies import Policy
 from t2r.policies.base import Arrays
@@ -53,15 +54,20 @@ def start_seed(purpose: str, seed: int, number: int) -> int:
 
 
 def run_episodes(
-    envs: Sequence[Any],
+    envs: Sequence[Env],
     policy: Policy,
     seeds: Sequence[int],
     max_steps: int = MAX_STEPS,
     watch: Callable[[], None] | None = None,
 ) -> list[Episode]:
-    """One episode in each environment, side by side, so that the policy acts on batches.
+    """Runs one episode in each environment, side by side, so that the policy acts on batches.
 
-    `watch` is called at the start and after each step.
+    Args:
+        envs: Gymnasium environments with the same spaces.
+        policy: Chooses the actions.
+        seeds: Each environment is reset with its own.
+        max_steps: An episode is cut short after this many steps.
+        watch: Called at the start and after each step, for instance to draw a frame.
     """
     runs = [_Running(env, seed) for env, seed in zip(envs, seeds, strict=True)]
     policy.reset(derive_seed("policy", *seeds))
@@ -84,7 +90,7 @@ def run_episodes(
     return [run.finish() for run in runs]
 
 
-def blank_steps(env: Any) -> Arrays:
+def blank_steps(env: Env) -> Arrays:
     """One step with the keys, shapes and dtypes of this environment's episodes."""
     observation = spaces.flat_observation(env.observation_space, env.reset(seed=0)[0])
     actions = {key: bounds.low for key, bounds in spaces.action_bounds(env.action_space).items()}
@@ -92,10 +98,10 @@ def blank_steps(env: Any) -> Arrays:
 
 
 class _Running:
-    def __init__(self, env: Any, seed: int) -> None:
+    def __init__(self, env: Env, seed: int) -> None:
         self._env = env
         self._observation_space, self._action_space = env.observation_space, env.action_space
-        self._rows: list[dict[str, Any]] = []
+        self._rows: list[Arrays] = []
         self._infos: list[dict[str, Any]] = []
         self._latencies: list[float] = []
         self.observation = spaces.flat_observation(self._observation_space, env.reset(seed=seed)[0])
@@ -119,9 +125,9 @@ class _Running:
         return Episode(_stack([*self._rows, last]) | ends, self._infos, self._latencies)
 
 
-def _outcome(reward: float, is_terminal: bool) -> dict[str, Any]:
-    return {"reward": np.float32(reward), "is_terminal": is_terminal}
+def _outcome(reward: float, is_terminal: bool) -> Arrays:
+    return {"reward": np.array(reward, np.float32), "is_terminal": np.array(is_terminal)}
 
 
-def _stack(rows: Sequence[dict[str, Any]]) -> Arrays:
+def _stack(rows: Sequence[Arrays]) -> Arrays:
     return {key: np.array([row[key] for row in rows]) for key in rows[0]}

@@ -2,35 +2,35 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
 
 import gin
 
 from t2r.collect.envs.making import Environment, open_environment
+from t2r.collect.envs.types import Env
 from t2r.collect.rollout.actors import fit_policy
 from t2r.collect.rollout.episodes import MAX_STEPS
 from t2r.collect.rollout.scores import score_policy
 from t2r.collect.rollout.video import Video, check_filming
-from t2r.errors import require_counts
-from t2r.models import AbstractT2RModel
-from t2r.models.multi_task.graphs import TaskModel
+from t2r.errors import optional_count, require_count
+from t2r.manifest.run import video_name
+from t2r.models.parts import Model, parts_of
 from t2r.serving import CheckpointPredictor
 from t2r.training import Evaluator
 
 
 @gin.configurable(module="t2r.collect")
 class RolloutEvaluator(Evaluator):
-    """Gives each checkpoint a `success_rate`, `mean_return` and `mean_length`.
+    """Scores each checkpoint by running it: `success_rate`, `mean_return` and `mean_length`.
 
     Every checkpoint gets the same starts. They are neither those of `t2r collect` nor those of
     `t2r rollout`, which therefore stays a fair test of the checkpoint that these have picked.
 
     Args:
         env: An environment's id, or a function that makes one.
-        episodes: For each checkpoint.
-        seed: Picks the starts.
-        max_steps: Cuts a longer episode short.
-        video_episodes: How many to film, into `eval_NAME/rollout-STEP.mp4`.
+        episodes: How many episodes each checkpoint runs.
+        seed: Picks the episodes' starting states.
+        max_steps: An episode is cut short after this many steps.
+        video_episodes: How many of the episodes to film, into `eval_NAME/rollout-STEP.mp4`.
         name: The results go to `eval_NAME/`, or a task's to `eval_TASK_NAME/`.
     """
 
@@ -43,30 +43,29 @@ class RolloutEvaluator(Evaluator):
         video_episodes: int = 0,
         name: str = "rollout",
     ) -> None:
-        require_counts("RolloutEvaluator", episodes=episodes, max_steps=max_steps)
-        require_counts("RolloutEvaluator", video_episodes=video_episodes or 1)
-        self._env, self._episodes, self._seed = env, episodes, seed
-        self._max_steps, self._video_episodes = max_steps, video_episodes
+        self._env, self._seed = env, seed
+        self._episodes = require_count(episodes, "RolloutEvaluator.episodes")
+        self._max_steps = require_count(max_steps, "RolloutEvaluator.max_steps")
+        self._filmed = optional_count(video_episodes or None, "RolloutEvaluator.video_episodes")
         self.name = name
 
-    def check(self, t2r_model: AbstractT2RModel) -> None:
+    def check(self, t2r_model: Model) -> None:
         with self._open() as env, CheckpointPredictor(t2r_model) as predictor:
             predictor.init_randomly()
-            task = t2r_model.name if isinstance(t2r_model, TaskModel) else None
-            fit_policy(predictor, env, f"The task '{task}'" if task else type(t2r_model).__name__)
-            if self._video_episodes:
+            fit_policy(predictor, env, parts_of(t2r_model)[0].label)
+            if self._filmed:
                 check_filming(env)
 
     def evaluate(
         self,
-        t2r_model: AbstractT2RModel,
+        t2r_model: Model,
         checkpoint: str,
         output_dir: str,
         should_stop: Callable[[], bool],
     ) -> dict[str, float]:
         with self._open() as env, CheckpointPredictor(t2r_model, checkpoint) as predictor:
             predictor.restore()
-            film = os.path.join(output_dir, f"rollout-{predictor.global_step}.mp4")
+            film = os.path.join(output_dir, video_name(predictor.global_step))
             score = score_policy(
                 env,
                 fit_policy(predictor, env, checkpoint),
@@ -74,10 +73,10 @@ class RolloutEvaluator(Evaluator):
                 self._seed,
                 purpose="evaluate",
                 max_steps=self._max_steps,
-                video=Video(film, self._video_episodes) if self._video_episodes else None,
+                video=Video(film, self._filmed) if self._filmed else None,
                 should_stop=should_stop,
             )
         return score.metrics()
 
-    def _open(self) -> Any:
-        return open_environment(self._env, "RolloutEvaluator.env", bool(self._video_episodes))
+    def _open(self) -> Env:
+        return open_environment(self._env, "RolloutEvaluator.env", bool(self._filmed))

@@ -1,9 +1,10 @@
 """Records a policy's episodes into a store."""
 
 import os
-from typing import Any, Self
+from typing import Self
 
 from t2r import files
+from t2r.collect.envs.types import Env
 from t2r.collect.rollout.episodes import MAX_STEPS, Episode, run_episodes, start_seed
 from t2r.data import EpisodeWriter
 from t2r.data.episodes.store import INFO_FILE, EpisodeStore
@@ -16,7 +17,7 @@ class Recorder:
     """Numbers its starts on from the episodes that the store holds, so that none comes twice."""
 
     def __init__(
-        self, env: Any, path: files.PathLike, seed: int = 0, max_steps: int = MAX_STEPS
+        self, env: Env, path: files.PathLike, seed: int = 0, max_steps: int = MAX_STEPS
     ) -> None:
         self._env, self._seed, self._max_steps = env, seed, max_steps
         self._writer = EpisodeWriter(path)

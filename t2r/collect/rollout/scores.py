@@ -5,11 +5,11 @@ import dataclasses
 import math
 import statistics
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tqdm
 
+from t2r.collect.envs.types import Env
 from t2r.collect.rollout.episodes import MAX_STEPS, run_episodes, start_seed
 from t2r.collect.rollout.video import Video
 from t2r.policies import Policy
@@ -40,7 +40,7 @@ class Score:
 
 
 def score_policy(
-    env: Any,
+    env: Env,
     policy: Policy,
     episodes: int,
     seed: int = 0,

@@ -5,12 +5,13 @@ import dataclasses
 import io
 import itertools
 import os
+import types
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
 from t2r import files
+from t2r.collect.envs.types import Env
 from t2r.errors import ConfigError, InstallError, missing_extra
 
 _MOST_FRAMES_A_SECOND = 30
@@ -28,7 +29,7 @@ class Video:
             raise ConfigError(f"A video is a file that ends in .mp4; got {self.path}.")
 
     @contextlib.contextmanager
-    def filming(self, env: Any) -> Iterator[Callable[[], None]]:
+    def filming(self, env: Env) -> Iterator[Callable[[], None]]:
         """Yields the function to call at each step. The file appears whole, at the end."""
         av, picture = check_filming(env)
         with files.writing_to(os.path.dirname(self.path)):
@@ -53,7 +54,7 @@ class Video:
         files.write_atomically(self.path, content.getvalue())
 
 
-def check_filming(env: Any) -> tuple[Any, np.ndarray]:
+def check_filming(env: Env) -> tuple[types.ModuleType, np.ndarray]:
     """Returns PyAV and a first picture, or says what filming lacks."""
     from gymnasium.error import DependencyNotInstalled
 

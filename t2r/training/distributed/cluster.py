@@ -3,31 +3,29 @@
 The tasks share `model_dir`, and the last checkpoint appearing there tells each of them to end.
 """
 
-import atexit
-import concurrent.futures
 import json
 import os
 import re
-import threading
 import time
-from collections.abc import Callable
-from typing import Any
 
 from t2r.checkpoints.folder import run_checkpoints
 from t2r.compat import tf, tf1
 from t2r.compat.estimator import poll_for_the_chief_often
+from t2r.compat.types import SessionConfig
 from t2r.errors import ConfigError, did_you_mean
 from t2r.training.run import Run
 
 _JOBS = ("chief", "worker", "ps", "evaluator")
-_POLL_SECONDS = 0.2
+POLL_SECONDS = 0.2
 _GRACE_SECONDS = 2.0  # For the others to finish the step that they are in.
 _EXAMPLE = (
     '{"cluster": {"chief": ["a:2222"], "worker": ["b:2222"], "ps": ["c:2222"]}, '
     '"task": {"type": "worker", "index": 0}}'
 )
 
-_servers: list[Any] = []  # A server cannot be stopped, so it lives as long as its process.
+_servers: list[
+    tf.distribute.Server
+] = []  # A server cannot be stopped, so it lives as long as its process.
 
 
 def check_tf_config() -> None:
@@ -42,7 +40,7 @@ def check_tf_config() -> None:
         ) from None
 
 
-def _check_layout(config: Any) -> None:
+def _check_layout(config: object) -> None:
     if not isinstance(config, dict) or not all(
         isinstance(config.get(k), dict) for k in ("cluster", "task")
     ):
@@ -96,7 +94,7 @@ def start_server(run: Run) -> None:
         ) from error
 
 
-def session_config(run: Run) -> Any:
+def session_config(run: Run) -> SessionConfig:
     """Sees only this task and the parameter servers, so that no worker waits for another."""
     config = tf1.ConfigProto()
     config.CopyFrom(run.config.session_config or tf1.ConfigProto(allow_soft_placement=True))
@@ -108,8 +106,8 @@ def session_config(run: Run) -> Any:
 
 
 def wait_for_the_end(run: Run) -> None:
-    while not run.interrupts.pending and not is_finished(run):
-        time.sleep(_POLL_SECONDS)
+    while not run.is_interrupted() and not is_finished(run):
+        time.sleep(POLL_SECONDS)
 
 
 def serve_parameters(run: Run) -> None:
@@ -117,31 +115,3 @@ def serve_parameters(run: Run) -> None:
         start_server(run)
         wait_for_the_end(run)
         time.sleep(_GRACE_SECONDS)
-
-
-def run_while_needed(work: Callable[[], None], is_over: Callable[[], Any]) -> None:
-    """Runs `work`, but leaves it behind soon after `is_over()`.
-
-    A session that waits for a peer which has gone cannot be woken.
-    """
-    result: concurrent.futures.Future[None] = concurrent.futures.Future()
-
-    def target() -> None:
-        try:
-            work()
-            result.set_result(None)
-        except BaseException as error:
-            result.set_exception(error)
-
-    thread = threading.Thread(target=target, daemon=True)
-    thread.start()
-    # A thread that comes back from TensorFlow while Python shuts down aborts the process. One that
-    # was left behind comes back when the parameter servers go, so wait until they have.
-    atexit.register(thread.join, 2 * _GRACE_SECONDS)
-    while not concurrent.futures.wait([result], _POLL_SECONDS).done:
-        if is_over():
-            concurrent.futures.wait([result], _GRACE_SECONDS)
-            if is_over():
-                break
-    if result.done():
-        result.result()

@@ -1,20 +1,29 @@
 """`MirroredStrategy`: one process, with a copy of the model on each of its devices."""
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import gin
 
 from t2r.compat import HAS_OWN_ESTIMATOR, tf, tf1
+from t2r.compat.estimator import RunConfig
+from t2r.compat.types import (
+    SessionConfig,
+)
 from t2r.errors import ConfigError
 
 
 @gin.configurable("MirroredStrategy", module="tf.distribute")
-def _mirrored_strategy(devices: Sequence[str] | None = None, cross_device_ops: Any = None) -> Any:
-    """For `tf.estimator.RunConfig.train_distribute`. Each device takes a batch in each step.
+def _mirrored_strategy(
+    devices: Sequence[str] | None = None,
+    cross_device_ops: tf.distribute.CrossDeviceOps | None = None,
+) -> tf.distribute.Strategy:
+    """Trains a copy of the model on each device, and each takes its own batch in every step.
+
+    Use it as the value of `tf.estimator.RunConfig.train_distribute`.
 
     Args:
-        devices: By default every GPU. '/cpu:0' and '/cpu:1' rehearse it on the CPU.
+        devices: The devices' names; by default every GPU. '/cpu:0' and '/cpu:1' rehearse on a CPU.
         cross_device_ops: How gradients are added up. By default TensorFlow chooses.
     """
     with tf.Graph().as_default():  # Eagerly, it wants devices that only the session will have.
@@ -23,7 +32,7 @@ def _mirrored_strategy(devices: Sequence[str] | None = None, cross_device_ops: A
 
 @gin.configurable("MultiWorkerMirroredStrategy", module="tf.distribute")
 def _refuse_multi_worker() -> NoReturn:
-    """Refused, with the reason. Constructing the real one would already open a port."""
+    """Not supported: using it gives an error that says why, before any port is opened."""
     reason = (
         "t2r's checkpoints are the chief's alone, and that strategy needs every worker to save"
         if HAS_OWN_ESTIMATOR
@@ -35,7 +44,7 @@ def _refuse_multi_worker() -> NoReturn:
     )
 
 
-def check_strategy(config: Any) -> None:
+def check_strategy(config: RunConfig) -> None:
     strategy = config.train_distribute
     if config.eval_distribute:
         raise ConfigError("Evaluation runs on one device. Leave RunConfig.eval_distribute unset.")
@@ -62,12 +71,14 @@ def check_strategy(config: Any) -> None:
             )
 
 
-def with_cpu_devices(session_config: Any, strategy: Any) -> Any:
+def with_cpu_devices(
+    session_config: SessionConfig, strategy: tf.distribute.Strategy
+) -> SessionConfig:
     """Adds the logical CPUs that the strategy names, which soft placement would merge into one."""
     needed = [each.device_index + 1 for each in _devices(strategy) if each.device_type == "CPU"]
     session_config.device_count["CPU"] = max([1, session_config.device_count["CPU"], *needed])
     return session_config
 
 
-def _devices(strategy: Any) -> list[tf.DeviceSpec]:
+def _devices(strategy: tf.distribute.Strategy) -> list[tf.DeviceSpec]:
     return [tf.DeviceSpec.from_string(name) for name in strategy.extended.worker_devices]

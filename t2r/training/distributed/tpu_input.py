@@ -1,16 +1,16 @@
 """Datasets as `TPUEstimator` wants them: one for each host, of fixed shapes and plain numbers."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 from t2r.compat import tf, tf1
+from t2r.compat.estimator import Params, Tensors
 from t2r.compat.graphs import as_written
 from t2r.errors import DataError, SpecError
 from t2r.log import logger
 from t2r.models.devices.outfeed import TRANSFERABLE
 
 
-def share_of_host(params: dict[str, Any], global_batch_size: int) -> tuple[int, int, int]:
+def share_of_host(params: Params, global_batch_size: int) -> tuple[int, int, int]:
     """For one call of an `input_fn`: (its shard, how many there are, its batches in a step)."""
     if "context" not in params:
         return 0, 1, 1
@@ -18,7 +18,7 @@ def share_of_host(params: dict[str, Any], global_batch_size: int) -> tuple[int, 
     return index, count, global_batch_size // count // params["batch_size"]
 
 
-def check_transferable(element_spec: Any) -> None:
+def check_transferable(element_spec: Sequence[Mapping[str, tf.TensorSpec]]) -> None:
     """Takes the specs of a batch, as (features, labels)."""
     problems = [
         f"  {part} {key}: {problem}"
@@ -51,7 +51,7 @@ class FullBatches:
         """Reads the data once, in this process."""
 
         @as_written
-        def add(rows: tf.Tensor, batch: Any) -> tf.Tensor:
+        def add(rows: tf.Tensor, batch: tuple[Tensors, Tensors]) -> tf.Tensor:
             return rows + tf.shape(tf.nest.flatten(batch)[0], tf.int64)[0]
 
         with tf.Graph().as_default(), tf1.Session() as session:
@@ -68,7 +68,7 @@ class FullBatches:
             logger.warning("The TPU leaves out the last %d examples, a short batch.", left_out)
         return steps
 
-    def input_fn(self, params: dict[str, Any]) -> tf.data.Dataset:
+    def input_fn(self, params: Params) -> tf.data.Dataset:
         index, count, _ = share_of_host(params, self._batch_size)
         examples = self._make_dataset().unbatch().shard(count, index)
         dataset = examples.batch(params["batch_size"], drop_remainder=True)

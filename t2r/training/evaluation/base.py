@@ -1,16 +1,13 @@
 """What an evaluation of one checkpoint is, and the kind that a user's `Evaluator` does."""
 
 import abc
-import contextlib
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 from t2r.checkpoints.reader import Reader
 from t2r.compat import tf, tf1
-from t2r.manifest.run import RunDirectory
-from t2r.models import AbstractT2RModel
-from t2r.models.multi_task.graphs import TaskModel
+from t2r.errors import require_instance
+from t2r.models.parts import Model, Part
 from t2r.training.run import Run
 
 
@@ -19,14 +16,18 @@ class Interrupted(Exception):
 
 
 class Evaluator(abc.ABC):
-    """Scores checkpoints by other means than the EVAL graph, into `eval_NAME/`."""
+    """Scores each checkpoint in a way of your own, such as by rollouts in a simulator.
+
+    Attributes:
+        name: Its results go to `eval_NAME/` in the run directory.
+    """
 
     name: str
 
     @abc.abstractmethod
     def evaluate(
         self,
-        t2r_model: AbstractT2RModel,
+        t2r_model: Model,
         checkpoint: str,
         output_dir: str,
         should_stop: Callable[[], bool],
@@ -36,27 +37,26 @@ class Evaluator(abc.ABC):
         Once `should_stop()` is true, it may return anything at once.
         """
 
-    def check(self, t2r_model: AbstractT2RModel) -> None:
-        """Called before training starts, to raise what would otherwise be found after it."""
+    def check(self, t2r_model: Model) -> None:
+        """Called before training starts. Raise here if evaluating would fail later."""
         return
 
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation(abc.ABC):
+    """One way of scoring one part of a run's model."""
+
     run: Run
-    name: str | None
-    task: TaskModel | None = dataclasses.field(default=None, kw_only=True)
+    part: Part
+    own_name: str | None
 
     @property
-    def model(self) -> Any:
-        return self.task or self.run.model
+    def name(self) -> str | None:
+        return "_".join(filter(None, [self.part.name, self.own_name])) or None
 
     @property
     def folder(self) -> str:
-        return RunDirectory(self.run.model_dir).eval_dir(self.name)
-
-    def _gin_scope(self) -> contextlib.AbstractContextManager[None]:
-        return self.task.gin_scope() if self.task else contextlib.nullcontext()
+        return self.run.directory.eval_dir(self.name)
 
     @abc.abstractmethod
     def check(self) -> None:
@@ -72,18 +72,25 @@ class CustomEvaluation(Evaluation):
     evaluator: Evaluator
 
     def check(self) -> None:
-        with self._gin_scope():
-            self.evaluator.check(self.model)
+        with self.part.gin_scope():
+            self.evaluator.check(self.part.model)
 
     def __call__(self, prefix: str) -> dict[str, float]:
-        with self._gin_scope():
+        with self.part.gin_scope():
             metrics = self.evaluator.evaluate(
-                self.model, prefix, self.folder, lambda: bool(self.run.interrupts.pending)
+                self.part.model, prefix, self.folder, self.run.is_interrupted
             )
-        if self.run.interrupts.pending:
+        if self.run.is_interrupted():
             raise Interrupted
         write_scalar_events(self.folder, Reader(prefix).step, metrics)
         return {name: float(value) for name, value in metrics.items()}
+
+
+def custom_evaluations(
+    run: Run, part: Part, evaluators: Iterable[object], setting: str
+) -> list[CustomEvaluation]:
+    checked = [require_instance(each, Evaluator, setting) for each in evaluators]
+    return [CustomEvaluation(run, part, each.name, each) for each in checked]
 
 
 def write_scalar_events(folder: str, step: int | None, metrics: dict[str, float]) -> None:

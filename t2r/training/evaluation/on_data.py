@@ -3,25 +3,43 @@
 import dataclasses
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from t2r.compat import EVAL, tf, tf1
+from t2r.compat.estimator import Estimator, EstimatorSpec, EvalSpec, Params, RunConfig, Tensors
 from t2r.compat.tpu import explaining_settings
+from t2r.compat.types import (
+    Hook,
+    RunContext,
+    RunValues,
+    Session,
+)
 from t2r.data import AbstractInputGenerator
 from t2r.errors import ConfigError, DataError
-from t2r.manifest.run import RunDirectory
 from t2r.training.distributed.tpu_input import FullBatches
 from t2r.training.distributed.tpu_system import initialize
+from t2r.training.estimators import create_estimator, explaining_input_errors
 from t2r.training.evaluation.base import Evaluation, Interrupted
-from t2r.training.run import explaining_input_errors
+from t2r.training.hooks.builders import HookBuilder, build_hooks
+
+InputFn = Callable[[Params], tf.data.Dataset]
+
+
+@dataclasses.dataclass(frozen=True)
+class EvalSettings:
+    """What all of a run's evaluations on data share."""
+
+    spec: EvalSpec
+    hook_builders: Sequence[HookBuilder]
 
 
 @dataclasses.dataclass(frozen=True)
 class DataEvaluation(Evaluation):
     generator: AbstractInputGenerator
-    steps: int | None
-    hooks: Sequence[Any]
-    hook_builders: Sequence[Any]
+    settings: EvalSettings
+
+    @property
+    def steps(self) -> int | None:
+        return self.settings.spec.steps
 
     def check(self) -> None:
         with tf.Graph().as_default():
@@ -35,41 +53,39 @@ class DataEvaluation(Evaluation):
     def __call__(self, prefix: str) -> dict[str, float]:
         with explaining_input_errors(self.generator), explaining_settings():
             estimator, input_fn, steps = self._prepare()
-            built = self.run.build_hooks(self.hook_builders, estimator)
-            hooks = [_Watch(self), *self.hooks, *built]
+            built = build_hooks(self.settings.hook_builders, self.run.model, estimator)
+            hooks = [_Watch(self), *self.settings.spec.hooks, *built]
             results = estimator.evaluate(input_fn, steps, hooks, prefix, self.name)
         del results["global_step"]
         return {
             name: float(value) for name, value in results.items() if isinstance(value, numbers.Real)
         }
 
-    def _prepare(self) -> tuple[Any, Callable[..., Any], int | None]:
+    def _prepare(self) -> tuple[Estimator, InputFn, int | None]:
         """The Estimator, its `input_fn`, and the number of steps."""
-        return self.run.estimator(self._model_fn, **self._params()), self._input_fn, self.steps
+        estimator = create_estimator(self.run, self._model_fn, self._params())
+        return estimator, self._input_fn, self.steps
 
-    def _params(self) -> dict[str, Any]:
+    def _params(self) -> Params:
         # The same seed each time, so that checkpoints are compared on the same data.
-        params: dict[str, Any] = {
+        params: Params = {
             "batch_size": self.generator.batch_size,
             "seed": self.run.config.tf_random_seed or 0,
             "eval_steps": self.steps,
         }
-        for start in RunDirectory(self.run.model_dir).starts()[-1:]:
-            prefix = f"{self.task.name}/" if self.task else ""
-            params["optional_features"] = [
-                key.removeprefix(prefix)
-                for key in start.optional_features
-                if key.startswith(prefix)
-            ]
+        for start in self.run.directory.starts()[-1:]:
+            params["optional_features"] = self.part.own_keys(start.optional_features)
         return params | ({"eval_name": self.name} if self.name else {})
 
-    def _input_fn(self, params: dict[str, Any]) -> tf.data.Dataset:
-        self.generator.set_specification_from_model(self.model, EVAL)
-        with self._gin_scope():
+    def _input_fn(self, params: Params) -> tf.data.Dataset:
+        self.generator.set_specification_from_model(self.part.model, EVAL)
+        with self.part.gin_scope():
             return self.generator.create_dataset_input_fn(EVAL)(params)
 
-    def _model_fn(self, features: Any, labels: Any, mode: str, config: Any, params: Any) -> Any:
-        spec = self.model.model_fn(features, labels, mode, config, params)
+    def _model_fn(
+        self, features: Tensors, labels: Tensors, mode: str, config: RunConfig, params: Params
+    ) -> EstimatorSpec:
+        spec = self.part.model.model_fn(features, labels, mode, config, params)
         if params.get("use_tpu"):
             return spec
         batch_size = tf.shape(tf.nest.flatten([features, labels])[0])[0]
@@ -80,12 +96,12 @@ class DataEvaluation(Evaluation):
 class TPUEvaluation(DataEvaluation):
     """For a job that has the TPU to itself."""
 
-    def _prepare(self) -> tuple[Any, Callable[..., Any], int | None]:
+    def _prepare(self) -> tuple[Estimator, InputFn, int | None]:
         run, params = self.run, self._params()
         batches = FullBatches(lambda: self._input_fn(params), self.generator.batch_size)
         steps = batches.count(self.steps)
-        initialize(run.config, run.config.evaluation_master, lambda: run.interrupts.pending)
-        return run.estimator(self._model_fn, on_tpu=True, **params), batches.input_fn, steps
+        initialize(run.config, run.config.evaluation_master, run.is_interrupted)
+        return create_estimator(run, self._model_fn, params, on_tpu=True), batches.input_fn, steps
 
 
 def _is_endless(dataset: tf.data.Dataset) -> bool:
@@ -118,17 +134,17 @@ def _weighted_by_batch(loss: tf.Tensor, batch_size: tf.Tensor) -> tf.Tensor:
         return tf.cast(new - old, tf.float32)
 
 
-class _Watch(tf1.train.SessionRunHook):
+class _Watch(Hook):
     def __init__(self, evaluation: DataEvaluation) -> None:
         self._evaluation = evaluation
         self._batches = 0
 
-    def after_run(self, run_context: Any, run_values: Any) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         self._batches += 1
-        if self._evaluation.run.interrupts.pending:
+        if self._evaluation.run.is_interrupted():
             raise Interrupted
 
-    def end(self, session: Any) -> None:
+    def end(self, session: Session) -> None:
         if not self._batches:  # The Estimator would report a loss of 0.
             name = type(self._evaluation.generator).__name__
             raise DataError(f"The evaluation data of {name} holds no batch. Check its source.")

@@ -3,34 +3,38 @@
 import os
 import time
 from collections.abc import Sequence
-from typing import Any
 
-from t2r import files
 from t2r.checkpoints import folder, writing
 from t2r.checkpoints.folder import Checkpoint
+from t2r.checkpoints.identity import checkpoint_id
 from t2r.checkpoints.reader import DamagedCheckpoint, Reader
-from t2r.export import LatestExporter
+from t2r.compat.graphs import close_summary_writer
+from t2r.export.exporters import Exporter
+from t2r.export.starting import export_checkpoint
 from t2r.log import logger
-from t2r.manifest.run import RunDirectory
+from t2r.training.estimators import create_estimator
 from t2r.training.evaluation.base import Evaluation, Interrupted
-from t2r.training.evaluation.scores import Metrics, Scores, checkpoint_id
+from t2r.training.evaluation.scores import Metrics, Scores
 from t2r.training.run import Run
 
 _POLL_SECONDS = 0.25
 
 
 class Publisher:
-    """The rows in the evaluations' `metrics.csv` mark a checkpoint as done, so they come last."""
+    """Evaluates and exports checkpoints.
+
+    The rows in the evaluations' `metrics.csv` mark a checkpoint as done, so they are written last.
+    """
 
     def __init__(
         self,
         run: Run,
         evaluations: Sequence[Evaluation],
-        exporters: Sequence[Any],
-        throttle_secs: float,
-        delay_secs: float,
+        exporters: Sequence[Exporter],
+        throttle_secs: float = 0,
+        delay_secs: float = 0,
     ) -> None:
-        self._run, self.evaluations, self.exporters = run, evaluations, exporters
+        self._run, self._evaluations, self._exporters = run, evaluations, exporters
         self.scores = Scores(run, evaluations)
         self._throttle_secs = throttle_secs
         self._next_time = time.monotonic() + delay_secs
@@ -38,16 +42,16 @@ class Publisher:
 
     def publish(self, checkpoint: Checkpoint, is_final: bool, prefix: str | None = None) -> None:
         """Evaluates and exports, from `prefix` if given. Only the final one cannot be skipped."""
-        is_due = self.evaluations and time.monotonic() >= self._next_time
-        if self._run.interrupts.pending or not (is_final or is_due):
+        is_due = self._evaluations and time.monotonic() >= self._next_time
+        if self._run.is_interrupted() or checkpoint in self._done or not (is_final or is_due):
             return
         prefix = prefix or checkpoint.prefix
         number = checkpoint_id(prefix)
         try:
-            results = {evaluate.name: evaluate(prefix) for evaluate in self.evaluations}
+            results = {evaluate.name: evaluate(prefix) for evaluate in self._evaluations}
         except Interrupted:
             return
-        for evaluation, metrics in zip(self.evaluations, results.values(), strict=True):
+        for evaluation, metrics in zip(self._evaluations, results.values(), strict=True):
             shown = ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
             logger.info(
                 "step %d, %s: %s", checkpoint.step, os.path.basename(evaluation.folder), shown
@@ -60,15 +64,25 @@ class Publisher:
     def catch_up(self, checkpoint: Checkpoint, is_final: bool) -> None:
         """Does what an interruption left undone for a checkpoint, and nothing twice."""
         (rows,) = self.scores.rows([checkpoint])
-        if self.evaluations and None in rows.values():
+        if self._evaluations and None in rows.values():
             self.publish(checkpoint, is_final)
-        elif is_final and not self._run.interrupts.pending:
+        elif is_final and not self._run.is_interrupted():
             self._export(checkpoint.step, checkpoint.prefix, self.scores.merge(rows), is_final)
+        elif self._evaluations:
+            self._done.add(checkpoint)
+
+    def metrics_of(self, checkpoint: Checkpoint | None) -> Metrics:
+        """Empty for a checkpoint that has not been evaluated."""
+        return (checkpoint and self.scores.merge(*self.scores.rows([checkpoint]))) or {}
+
+    def close(self) -> None:
+        for evaluation in self._evaluations:
+            close_summary_writer(evaluation.folder)
 
     def follow(self) -> None:
         """Beside a trainer: publishes each checkpoint as it appears, and ends after the last."""
         logger.info("Evaluating the checkpoints of %s as they appear.", self._run.model_dir)
-        while not self._run.interrupts.pending:
+        while not self._run.is_interrupted():
             checkpoints = folder.run_checkpoints(self._run.model_dir)
             done = [
                 each.step
@@ -78,7 +92,7 @@ class Publisher:
             if done and self._run.is_last(done[-1]):
                 return
             # A folder of policy checkpoints is no run of its own, and its step 0 is a baseline.
-            start = 0 if RunDirectory(self._run.model_dir).starts() else -1
+            start = 0 if self._run.directory.starts() else -1
             # An older one would put `export/latest` back in time.
             waiting = [each for each in checkpoints if each.step > max(done, default=start)]
             if waiting:
@@ -105,17 +119,6 @@ class Publisher:
 
     def _export(self, step: int, prefix: str, metrics: Metrics | None, is_final: bool) -> None:
         result = metrics and {**metrics, "global_step": step}
-        root, stamp = (
-            os.path.join(self._run.model_dir, "export"),
-            str(checkpoint_id(prefix)).encode(),
-        )
-        for exporter in self.exporters:
-            # t2r's own exporters know what they have done. For others, a mark says so.
-            mark = os.path.join(root, f".{exporter.name}.final")
-            needs_mark = is_final and not isinstance(exporter, LatestExporter)
-            if needs_mark and files.exists(mark) and files.read_bytes(mark) == stamp:
-                continue
-            path = os.path.join(root, exporter.name)
-            exporter.export(self._run.estimator(), path, prefix, result, is_final)
-            if needs_mark:
-                files.write_atomically(mark, stamp)
+        for exporter in self._exporters:
+            estimator = create_estimator(self._run, self._run.model.model_fn, {})
+            export_checkpoint(exporter, estimator, prefix, metrics=result, is_final=is_final)

@@ -1,14 +1,12 @@
 """What a run's evaluations have recorded about its checkpoints."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 
-from t2r import files
 from t2r.checkpoints.folder import Checkpoint
-from t2r.checkpoints.reader import fingerprint
+from t2r.checkpoints.identity import checkpoint_id
 from t2r.manifest.metrics import MetricsWriter, read_metrics
-from t2r.manifest.run import RunDirectory
+from t2r.models.parts import parts_of
 from t2r.training.evaluation.base import Evaluation
 from t2r.training.run import Run
 
@@ -19,21 +17,22 @@ Rows = dict[str | None, Metrics | None]  # By the evaluation's name.
 
 
 class Scores:
-    """A trainer with no evaluations of its own reads what a separate evaluator writes."""
+    """Reads and writes each evaluation's `metrics.csv`.
+
+    A trainer with no evaluations of its own reads what a separate evaluator writes.
+    """
 
     def __init__(self, run: Run, evaluations: Sequence[Evaluation]) -> None:
-        self._model_dir = run.model_dir
-        self._own = {each.name: each.task.name if each.task else None for each in evaluations}
-        self._tasks = sorted(getattr(run.model, "task_models", ()), key=len, reverse=True)
+        self._directory = run.directory
+        self._own = {each.name: each.part.name for each in evaluations}
+        self._parts = sorted((part.name for part in parts_of(run.model)), key=len, reverse=True)
 
     def record(self, step: int, number: int, rows: dict[str | None, Metrics]) -> None:
         for name, metrics in rows.items():
-            MetricsWriter(RunDirectory(self._model_dir).eval_dir(name)).write(
-                step, metrics | {_ID: number}
-            )
+            MetricsWriter(self._directory.eval_dir(name)).write(step, metrics | {_ID: number})
 
     def rows(self, checkpoints: Sequence[Checkpoint]) -> list[Rows]:
-        tables = {name: self._table(name) for name in self._own or self._names_on_disk()}
+        tables = {name: self._table(name) for name in self._own or self._directory.eval_dirs()}
         tables = {name: table for name, table in tables.items() if table or self._own}
         last_rows = {next(reversed(table), None) for table in tables.values()}
         found: list[Rows] = []
@@ -57,34 +56,21 @@ class Scores:
         if len(rows) < 2:
             return next(iter(rows.values()), None)
         named: Metrics = {}
-        by_task: dict[str, dict[str | None, float]] = {}
+        by_part: dict[str, dict[str | None, float]] = {}
         for evaluation, metrics in rows.items():
             for name, value in (metrics or {}).items():
-                by_task.setdefault(name, {}).setdefault(self._task_of(evaluation), value)
+                by_part.setdefault(name, {}).setdefault(self._part_of(evaluation), value)
                 named |= {f"{evaluation}/{name}": value} if evaluation else {}
-        means = {name: sum(each.values()) / len(each) for name, each in by_task.items()}
+        means = {name: sum(each.values()) / len(each) for name, each in by_part.items()}
         return means | named or None
 
-    def _task_of(self, evaluation: str | None) -> str | None:
-        guesses = (task for task in self._tasks if f"{evaluation}_".startswith(f"{task}_"))
+    def _part_of(self, evaluation: str | None) -> str | None:
+        guesses = (part for part in self._parts if f"{evaluation}_".startswith(f"{part}_"))
         return self._own.get(evaluation) or next(guesses, None)
-
-    def _names_on_disk(self) -> list[str | None]:
-        folders = [n for n in files.list_dir(self._model_dir) if f"{n}_".startswith("eval_")]
-        folders = [n for n in folders if files.is_dir(os.path.join(self._model_dir, n))]
-        return [name.removeprefix("eval").removeprefix("_") or None for name in folders]
 
     def _table(self, name: str | None) -> dict[int, Metrics]:
         return {
             int(row[_ID]): {k: v for k, v in row.items() if k not in (_ID, "step", "wall_time")}
-            for row in read_metrics(RunDirectory(self._model_dir).eval_dir(name))
+            for row in read_metrics(self._directory.eval_dir(name))
             if _ID in row
         }
-
-
-def checkpoint_id(prefix: str) -> int:
-    """A number that a CSV holds exactly. After a roll-back, one step has had two weights."""
-    try:
-        return int(fingerprint(prefix)[:12], 16)
-    except (OSError, IndexError):  # Pruned just now.
-        return -1

@@ -8,17 +8,20 @@ summary ops read them outside.
 
 import concurrent.futures
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from t2r.compat import tf, tf1
 from t2r.compat.graphs import as_op, copy_ops
+from t2r.compat.step_errors import compile_failure
+from t2r.compat.types import (
+    Session,
+)
 from t2r.log import logger
+from t2r.training.fast_loop.driver import Driver, FeedDict
 from t2r.training.fast_loop.speed import TrainingSpeed
 from t2r.training.fast_loop.step_graph import CannotLoop, StepGraph
-from t2r.training.signals import Interrupts
 
 _BLOCK_BYTES = 16 << 20
 _SECONDS_PER_CALL = 0.4  # Signals and timed saves wait for a call to end.
@@ -28,38 +31,18 @@ class CompileFailed(Exception):
     """XLA refused the loop, before any step was taken."""
 
 
-class StepByStep:
-    """One step in each call: the graph as `model_fn` built it."""
+class InGraphLoop(Driver):
+    """Feeds each call a block of batches, which a thread has read ahead from `dataset`."""
 
-    task: str | None = None  # Whose turn it is, where there are `tasks`.
-    tasks: Sequence[str] = ()
-
-    def __init__(self, train_op: Any, loss: tf.Tensor, summary: tf.Tensor | None) -> None:
-        self.train_op, self.loss, self.summary = train_op, loss, summary
-        with tf.control_dependencies([train_op]):
-            self.fetches = tf1.train.get_global_step().read_value(), loss
-
-    def start(self, session: Any) -> None:
-        return
-
-    def plan(self, session: Any, limit: int) -> tuple[int, dict[tf.Tensor, Any]]:
-        """How many steps, up to `limit`, the next call takes, and what to feed it."""
-        return 1, {}
-
-    def ran(self) -> None:
-        """Called when that call has returned."""
-
-
-class InGraphLoop(StepByStep):
     def __init__(
         self,
-        step: StepByStep,
-        dataset: Any,
+        step: Driver,
+        dataset: tf.data.Dataset,
         inputs: list[tf.Tensor],
         speed: TrainingSpeed,
-        interrupts: Interrupts,
+        is_interrupted: Callable[[], bool],
     ) -> None:
-        self._interrupts = interrupts
+        self._is_interrupted = is_interrupted
         if not isinstance(dataset, tf.data.Dataset) or not inputs:
             raise CannotLoop("the input is no tf.data.Dataset")
         if not all(isinstance(t, tf.Tensor) and t.shape.is_fully_defined() for t in inputs):
@@ -76,11 +59,11 @@ class InGraphLoop(StepByStep):
         super().__init__(*self._build(graph, step, inputs))
 
     def _build(
-        self, graph: StepGraph, step: StepByStep, inputs: list[tf.Tensor]
-    ) -> tuple[Any, tf.Tensor, tf.Tensor | None]:
+        self, graph: StepGraph, step: Driver, inputs: list[tf.Tensor]
+    ) -> tuple[tf.Operation, tf.Tensor, tf.Tensor | None]:
         carried = [step.loss, *graph.captured]
 
-        def batch(block: list[tf.Tensor], index: tf.Tensor) -> dict[Any, tf.Tensor]:
+        def batch(block: list[tf.Tensor], index: tf.Tensor) -> dict[object, tf.Tensor]:
             return {t.ref(): tf.gather(part, index) for t, part in zip(inputs, block, strict=True)}
 
         @tf.function(jit_compile=self._xla, autograph=False)
@@ -106,7 +89,7 @@ class InGraphLoop(StepByStep):
             copies = copy_ops(graph.summary_ops, known | batch(self._block, end - 1))
         return end.op, loss, copies[step.summary.ref()]
 
-    def start(self, session: Any) -> None:
+    def start(self, session: Session, step: int) -> None:
         session.run(self._blocks.initializer)
         self._reader = concurrent.futures.ThreadPoolExecutor(1, "t2r-input")
         self._coming = self._reader.submit(session.run, self._next_block)
@@ -120,13 +103,13 @@ class InGraphLoop(StepByStep):
             try:
                 session.run(self.train_op, zeros | {self._range: [0, 0]})
             except tf.errors.OpError as error:
-                raise CompileFailed(_first_cause(error)) from error
+                raise CompileFailed(compile_failure(error)) from error
 
-    def plan(self, session: Any, limit: int) -> tuple[int, dict[tf.Tensor, Any]]:
+    def plan(self, session: Session, step: int, limit: int) -> tuple[int, FeedDict]:
         if self._position == len(self._values[0]):
             # A slow input takes long to fill a block, and a signal must not wait for that.
             while not concurrent.futures.wait([self._coming], 0.1).done:
-                if self._interrupts.pending:
+                if self._is_interrupted():
                     raise tf.errors.OutOfRangeError(
                         None, None, "Ends training as the input's end does."
                     )
@@ -136,12 +119,13 @@ class InGraphLoop(StepByStep):
         self._count = min(limit, self._pace, len(self._values[0]) - first)
         self._position += self._count
         self._started = time.monotonic()
-        feed = dict(zip(self._block, self._values, strict=True))
+        feed: FeedDict = dict(zip(self._block, self._values, strict=True))
         return self._count, feed | {self._range: np.array([first, self._position], np.int32)}
 
-    def ran(self) -> None:
+    def ran(self, loss: float) -> dict[str, float]:
         seconds_per_step = (time.monotonic() - self._started) / self._count
         self._pace = max(int(_SECONDS_PER_CALL / max(seconds_per_step, 1e-6)), 1)
+        return super().ran(loss)
 
 
 def _wants_xla(graph: StepGraph, speed: TrainingSpeed) -> bool:
@@ -155,8 +139,3 @@ def _wants_xla(graph: StepGraph, speed: TrainingSpeed) -> bool:
 
 def _zeros_like(tensor: tf.Tensor) -> tf.Tensor:
     return tf.zeros([size or 0 for size in tensor.shape] if tensor.shape.rank else [], tensor.dtype)
-
-
-def _first_cause(error: Any) -> str:
-    lines = [line.strip() for line in error.message.splitlines()]
-    return next((line for line in lines if "XLA" in line or "compil" in line), lines[-1])[:200]

@@ -4,12 +4,14 @@ import ctypes
 import dataclasses
 import os
 import platform
-from typing import Any
 
 import gin
 
 from t2r.compat import tf1
-from t2r.errors import require_counts
+from t2r.compat.types import (
+    SessionConfig,
+)
+from t2r.errors import require_count
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # From glibc's malloc.h.
 
@@ -17,12 +19,14 @@ _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # From glibc's ma
 @gin.configurable(module="t2r.training")
 @dataclasses.dataclass(frozen=True)
 class TrainingSpeed:
-    """Turns each technique off. An input generator's `cache_mb` does that for its cache.
+    """Settings for the techniques that speed training up. Each can be turned off.
+
+    The input's cache is set on the input generator, as `cache_mb`.
 
     Args:
         in_graph_loop: Whether to take many steps in one session call.
         steps_per_call: The most steps in one call, and so the most batches read ahead.
-        xla: Whether to compile that loop. None decides from the ops in the graph.
+        xla: Whether XLA compiles that loop. None decides from the ops in the graph.
         one_op_at_a_time: Whether ops run in turn on the training thread, each still using every
             core. None does that on up to 4 cores, where ops that run side by side only collide.
         keep_freed_memory: Whether glibc keeps up to 256 MB of freed memory for the next step,
@@ -38,7 +42,8 @@ class TrainingSpeed:
     background_saving: bool = True
 
     def __post_init__(self) -> None:
-        require_counts("TrainingSpeed", steps_per_call=self.steps_per_call)
+        count = require_count(self.steps_per_call, "TrainingSpeed.steps_per_call")
+        object.__setattr__(self, "steps_per_call", count)
 
 
 def tune_allocator(speed: TrainingSpeed) -> None:
@@ -49,7 +54,7 @@ def tune_allocator(speed: TrainingSpeed) -> None:
         mallopt(_M_TOP_PAD, 64 << 20)
 
 
-def with_threading(speed: TrainingSpeed, given: Any) -> Any:
+def with_threading(speed: TrainingSpeed, given: SessionConfig | None) -> SessionConfig:
     """`given` with the threading applied, unless it sets its own."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     wanted = (cores or 1) <= 4 if speed.one_op_at_a_time is None else speed.one_op_at_a_time

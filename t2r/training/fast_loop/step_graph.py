@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from t2r.compat import tf
+from t2r.compat import tf, tf1
 from t2r.compat.graphs import PYTHON_OPS, ancestors
+from t2r.compat.types import Runnable
 
 _V1_CONTROL_FLOW = {"Enter", "Merge", "Switch"}
 _V1_VARIABLES = {"Variable", "VariableV2"}
@@ -41,7 +41,7 @@ class StepGraph:
 
     @classmethod
     def cut(
-        cls, inputs: list[tf.Tensor], results: list[Any], summary: tf.Tensor | None
+        cls, inputs: list[tf.Tensor], results: list[Runnable], summary: tf.Tensor | None
     ) -> "StepGraph":
         outside, ops = _outside(inputs), step_ops(inputs, results)
         inside = {op for op in ops if op.type != "Const"}
@@ -85,7 +85,7 @@ class StepGraph:
         return None
 
 
-def step_ops(inputs: list[tf.Tensor], results: list[Any]) -> list[tf.Operation]:
+def step_ops(inputs: list[tf.Tensor], results: list[Runnable]) -> list[tf.Operation]:
     """The ops between a batch and `results`."""
     return ancestors(results, stop=_outside(inputs))
 
@@ -103,7 +103,7 @@ def nodes(ops: list[tf.Operation]) -> Iterator[tuple[str, str]]:
     """The name and type of each op, and of each op in the functions that they call."""
     library = {f.signature.name: f for f in ops[0].graph.as_graph_def().library.function}
 
-    def walk(nodes: Iterable[Any]) -> Iterator[tuple[str, str]]:
+    def walk(nodes: Iterable[tf1.NodeDef]) -> Iterator[tuple[str, str]]:
         for node in nodes:
             yield node.name, node.op
             for attr in node.attr.values():

@@ -3,22 +3,50 @@
 import abc
 import concurrent.futures
 import contextlib
-import os
-from typing import Any
+from collections.abc import Sequence
 
 import gin
 
 from t2r import files
 from t2r.checkpoints import folder, writing
-from t2r.compat import tf1
+from t2r.compat.estimator import Estimator
+from t2r.compat.types import (
+    Hook,
+    Listener,
+    Session,
+    is_hook,
+    is_listener,
+)
+from t2r.errors import ConfigError
 from t2r.export import DefaultExportGenerator, LatestExporter
+from t2r.export.starting import export_checkpoint
+from t2r.manifest.run import ASYNC
 from t2r.models import AbstractT2RModel
 
 
 class HookBuilder(abc.ABC):
+    """Makes session hooks for a run. List builders in `train_eval_model`'s arguments."""
+
     @abc.abstractmethod
-    def create_hooks(self, t2r_model: AbstractT2RModel, estimator: Any) -> list[Any]:
+    def create_hooks(
+        self, t2r_model: AbstractT2RModel, estimator: Estimator
+    ) -> Sequence[Hook | Listener]:
         """Returns `SessionRunHook`s. In training, `CheckpointSaverListener`s may be among them."""
+
+
+def build_hooks(
+    builders: Sequence[HookBuilder], model: AbstractT2RModel, estimator: Estimator
+) -> list[Hook | Listener]:
+    hooks = []
+    for builder in builders:
+        for hook in builder.create_hooks(model, estimator) or ():
+            if not is_hook(hook) and not is_listener(hook):
+                raise ConfigError(
+                    f"{type(builder).__name__}.create_hooks returned {hook!r}; expected instances "
+                    "of tf.compat.v1.train.SessionRunHook."
+                )
+            hooks.append(hook)
+    return hooks
 
 
 @gin.configurable(module="t2r.training")
@@ -26,9 +54,9 @@ class AsyncExportHookBuilder(HookBuilder):
     """Exports each checkpoint on another thread, while training goes on.
 
     Args:
-        export_dir: By default `export/async` in the run directory.
-        exports_to_keep: How many versions stay; None for all.
-        export_generator: Sets the format; by default a SavedModel.
+        export_dir: The folder that gets the versions. By default, `export/async` in the run.
+        exports_to_keep: How many of the newest versions to keep; None keeps all.
+        export_generator: Sets the format of the exports. By default, a SavedModel.
     """
 
     def __init__(
@@ -41,21 +69,22 @@ class AsyncExportHookBuilder(HookBuilder):
         self._exports_to_keep = exports_to_keep
         self._export_generator = export_generator
 
-    def create_hooks(self, t2r_model: AbstractT2RModel, estimator: Any) -> list[Any]:
-        exporter = LatestExporter(t2r_model, self._export_generator, "async", self._exports_to_keep)
-        export_dir = self._export_dir or os.path.join(estimator.model_dir, "export", exporter.name)
-        return [_AsyncExport(exporter, estimator, files.normalize(export_dir))]
+    def create_hooks(self, t2r_model: AbstractT2RModel, estimator: Estimator) -> list[Listener]:
+        exporter = LatestExporter(t2r_model, self._export_generator, ASYNC, self._exports_to_keep)
+        return [_AsyncExport(exporter, estimator, self._export_dir)]
 
 
-class _AsyncExport(tf1.train.CheckpointSaverListener):
+class _AsyncExport(Listener):
     reads_session = False
 
-    def __init__(self, exporter: LatestExporter, estimator: Any, export_dir: str) -> None:
+    def __init__(
+        self, exporter: LatestExporter, estimator: Estimator, export_dir: files.PathLike | None
+    ) -> None:
         self._exporter, self._estimator, self._export_dir = exporter, estimator, export_dir
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "t2r-export")
         self._exports: list[concurrent.futures.Future[None]] = []
 
-    def after_save(self, session: Any, global_step_value: int) -> None:
+    def after_save(self, session: Session, global_step_value: int) -> None:
         # A failed export stops training, and slow ones hold it back rather than pile up.
         while self._exports and (self._exports[0].done() or len(self._exports) > 2):
             self._exports.pop(0).result()
@@ -64,14 +93,16 @@ class _AsyncExport(tf1.train.CheckpointSaverListener):
             newest = folder.run_checkpoints(self._estimator.model_dir)[-1]
             private = hold.enter_context(writing.held(newest.prefix))
             self._exports.append(
-                self._thread.submit(self._export, hold, private, gin.current_scope())
+                self._thread.submit(
+                    self._export, hold, private or newest.prefix, gin.current_scope()
+                )
             )
 
-    def _export(self, hold: contextlib.ExitStack, prefix: Any, scope: list[str]) -> None:
+    def _export(self, hold: contextlib.ExitStack, prefix: str, scope: list[str]) -> None:
         with hold, gin.config_scope(scope):  # Each thread has its own.
-            self._exporter.export(self._estimator, self._export_dir, prefix, None, False)
+            export_checkpoint(self._exporter, self._estimator, prefix, export_dir=self._export_dir)
 
-    def end(self, session: Any, global_step_value: int) -> None:
+    def end(self, session: Session, global_step_value: int) -> None:
         self._thread.shutdown()
         for export in self._exports:
             export.result()

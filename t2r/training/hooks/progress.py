@@ -2,51 +2,61 @@
 
 import sys
 import time
-from typing import Any
 
 import tqdm
 
-from t2r.compat import tf1
+from t2r.compat.types import (
+    Coordinator,
+    Hook,
+    RunContext,
+    RunValues,
+    Session,
+)
 from t2r.log import logger
-from t2r.training.hooks.steps import Steps
+from t2r.training.hooks.steps import StepHook
 from t2r.training.run import Run
 
 _STOCK_PERIOD = 100
 _SECONDS_BETWEEN_LINES = 5.0
 
 
-class ProgressHook(tf1.train.SessionRunHook):
-    def __init__(self, run: Run, steps: Steps) -> None:
+class ProgressHook(Hook):
+    def __init__(self, run: Run, steps: StepHook) -> None:
         self._run, self._steps = run, steps
-        self._bar: Any = None
+        self._bar: tqdm.tqdm | None = None
 
-    def after_create_session(self, session: Any, coord: Any) -> None:
+    def after_create_session(self, session: Session, coord: Coordinator) -> None:
         self._started = self._steps.step, time.monotonic()
         self._next_line = 0.0
 
-    def after_run(self, run_context: Any, run_values: Any) -> None:
-        if self._run.config.log_step_count_steps:
-            self._update_bar() if sys.stderr.isatty() else self._print_line()
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
+        if not self._run.config.log_step_count_steps:
+            return
+        if sys.stderr.isatty():
+            self._update_bar()
+        else:
+            self._print_line()
 
-    def end(self, session: Any = None) -> None:
+    def end(self, session: Session) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
 
     def _update_bar(self) -> None:
         if self._bar is None:
-            layout = (
-                "{percentage:3.0f}% |{bar}| " * bool(self._run.max_steps)
-                + "step {n_fmt}/{total_fmt}{postfix}, {rate_noinv_fmt}, {remaining} left"
-            )
+            share = "{percentage:3.0f}% |{bar}| " if self._run.max_steps else ""
+            layout = share + "step {n_fmt}/{total_fmt}{postfix}, {rate_noinv_fmt}, {remaining} left"
             self._bar = tqdm.tqdm(
                 total=self._run.max_steps,
                 initial=self._steps.step,
                 unit=" steps",
                 bar_format=layout,
                 dynamic_ncols=True,
-                postfix=f"loss {self._steps.loss:.4g}",
+                postfix=f"loss {self._steps.losses['loss']:.4g}",
             )
-        self._bar.set_postfix_str(f"loss {self._steps.loss:.4g}", refresh=False)
+        self._bar.set_postfix_str(f"loss {self._steps.losses['loss']:.4g}", refresh=False)
         self._bar.update(self._steps.step - self._bar.n)
 
     def _print_line(self) -> None:
@@ -66,8 +76,8 @@ class ProgressHook(tf1.train.SessionRunHook):
         logger.info(
             "step %d%s, loss %.4g, %.1f steps/s%s",
             step,
-            f"/{total}" * bool(total),
-            self._steps.loss,
+            f"/{total}" if total else "",
+            self._steps.losses["loss"],
             rate,
             left,
         )

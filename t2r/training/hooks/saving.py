@@ -1,41 +1,36 @@
 """The one hook that writes and prunes checkpoints."""
 
 import concurrent.futures
-import dataclasses
 import os
 import sys
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import numpy as np
+import numpy.typing as npt
 
 from t2r.checkpoints import KeepEvery, KeepLast, folder, writing
 from t2r.checkpoints.folder import Checkpoint
-from t2r.checkpoints.names import owner_of
-from t2r.checkpoints.reader import is_finite, is_usable
 from t2r.checkpoints.retention import KeepRule, to_remove
 from t2r.checkpoints.saver import saved_tensors
 from t2r.compat import tf1
+from t2r.compat.types import (
+    Coordinator,
+    Listener,
+    RunContext,
+    RunValues,
+    Saver,
+    Session,
+    is_hook,
+)
 from t2r.compat.variables import pads_step_number
 from t2r.log import logger
-from t2r.manifest.run import RunDirectory
-from t2r.training.evaluation.publishing import Publisher
-from t2r.training.hooks.steps import Steps, non_finite
+from t2r.training.hooks.snapshots import Snapshots
+from t2r.training.hooks.steps import StepHook
 from t2r.training.run import Run
 
 
-@dataclasses.dataclass(frozen=True)
-class Saving:
-    """How a run keeps its checkpoints."""
-
-    rules: Sequence[KeepRule]  # Besides those of the Saver.
-    in_background: bool
-    publisher: Publisher
-
-
-def _reads_session_after_save(listener: Any) -> bool:
-    listens = type(listener).after_save is not tf1.train.CheckpointSaverListener.after_save
+def _reads_session_after_save(listener: Listener) -> bool:
+    listens = type(listener).after_save is not Listener.after_save
     return listens and getattr(listener, "reads_session", True)
 
 
@@ -51,49 +46,52 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
     The base class only keeps the Estimator from adding its own hook.
     """
 
-    def __init__(self, run: Run, steps: Steps, saving: Saving, saved_step: int | None) -> None:
-        super().__init__(run.model_dir, save_steps=1)
-        self._run, self._steps, self._saving = run, steps, saving
-        self._saved_step = saved_step
-        self.is_ending = False
-        self._thread = concurrent.futures.ThreadPoolExecutor(1, "t2r-save", _yield_to_training)
-        self._pending: concurrent.futures.Future[Checkpoint] | None = None
-
-    def attach(self, saver: Any, listeners: Sequence[Any]) -> None:
-        """Called while the graph is built."""
-        self._saver = saver
-        self._listeners.extend(listeners)
-        self._in_background = self._saving.in_background
-        if self._in_background and any(map(_reads_session_after_save, listeners)):
+    def __init__(
+        self,
+        run: Run,
+        steps: StepHook,
+        saver: Saver,
+        *,
+        listeners: Sequence[Listener],
+        keep_rules: Sequence[KeepRule],
+        with_metrics: Callable[[Sequence[Checkpoint]], list[Checkpoint]],
+        publish: Callable[[Checkpoint, bool], None],
+        in_background: bool,
+        saved_step: int | None,
+    ) -> None:
+        super().__init__(run.model_dir, save_steps=1, listeners=list(listeners))
+        self._run, self._steps, self._saver = run, steps, saver
+        self._keep_rules, self._with_metrics, self._publish = keep_rules, with_metrics, publish
+        self._in_background, self._saved_step = in_background, saved_step
+        if in_background and any(map(_reads_session_after_save, listeners)):
             logger.info("Training waits for each save, so that listeners see the saved weights.")
             self._in_background = False
+        self._thread = concurrent.futures.ThreadPoolExecutor(1, "t2r-save", _yield_to_training)
+        self._pending: concurrent.futures.Future[Checkpoint] | None = None
+        self._is_ending = False
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether ending the process now would lose a save."""
+        pending = self._pending
+        return self._is_ending or bool(pending and not pending.done())
 
     def begin(self) -> None:
         for listener in self._listeners:
-            if not isinstance(listener, tf1.train.SessionRunHook):  # A hook is begun as a hook.
+            if not is_hook(listener):  # A hook is begun as a hook.
                 listener.begin()
 
-    def after_create_session(self, session: Any, coord: Any) -> None:
-        self._tensors = saved_tensors(self._saver, session.graph)
+    def after_create_session(self, session: Session, coord: Coordinator) -> None:
+        self._snapshots = Snapshots(saved_tensors(self._saver, session.graph), session)
         self._last_save = time.monotonic()
-        # State such as a running minimum may start at infinity.
-        trainable = {v.name.removesuffix(":0") for v in tf1.trainable_variables()}
-        state = {
-            each.name: each.tensor
-            for each in self._tensors
-            if each.name not in trainable and owner_of(each.name, trainable) is None
-        }
-        self._may_be_infinite = {
-            name for name, value in session.run(state).items() if not is_finite(np.asarray(value))
-        }
         if self._saved_step is None:
             self._save(session, self._steps.step)
             self._finish(session, publish=False)
 
-    def before_run(self, run_context: Any) -> None:
+    def before_run(self, run_context: RunContext) -> None:
         return None
 
-    def after_run(self, run_context: Any, run_values: Any) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         session, config, step = run_context.session, self._run.config, self._steps.step
         is_due = self._steps.passes(config.save_checkpoints_steps) or self._run.is_last(step)
         if config.save_checkpoints_secs:
@@ -108,17 +106,17 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
         if wants_stop:
             run_context.request_stop()
 
-    def end(self, session: Any) -> None:
-        self.is_ending = True
+    def end(self, session: Session) -> None:
+        self._is_ending = True
         if self._saved_step != self._steps.step:
             self._finish(session)
             self._save(session, self._steps.step)
         self._finish(session, is_final=True)
         self._prune()
         for listener in self._listeners:
-            if not isinstance(listener, tf1.train.SessionRunHook):
+            if not is_hook(listener):
                 listener.end(session, self._steps.step)
-        self.is_ending = False
+        self._is_ending = False
 
     def close(self) -> None:
         """Lets a save that is under way finish, however training ended."""
@@ -126,43 +124,29 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
         if self._pending:  # If that save failed, it failed first.
             self._pending.result()
 
-    def _save(self, session: Any, step: int) -> None:
+    def _save(self, session: Session, step: int) -> None:
         for listener in self._listeners:
             listener.before_save(session, step)
-        snapshot = session.run([each.tensor for each in self._tensors])
-        # In a cluster the other workers have gone on, and the name and the content must agree.
-        snapshot = [
-            step if each.name == "global_step" else value
-            for each, value in zip(self._tensors, snapshot, strict=True)
-        ]
-        self._pending = self._thread.submit(self._write, step, snapshot)
+        self._pending = self._thread.submit(self._write, step, self._snapshots.take(step))
         self._saved_step, self._last_save = step, time.monotonic()
 
-    def _write(self, step: int, snapshot: list[Any]) -> Checkpoint:
-        values = [each.holding(value) for each, value in zip(self._tensors, snapshot, strict=True)]
-        bad = [
-            name
-            for name, _, value in values
-            if not is_usable(value, may_be_infinite=name in self._may_be_infinite)
-        ]
-        if bad:
-            raise non_finite(f"These variables are not finite at step {step}:", bad)
-        number = f"{step:08}" if pads_step_number(self._saver) else str(step)
-        prefix = os.path.join(self._run.model_dir, f"model.ckpt-{number}")
-        writing.write_checkpoint(prefix, values)
+    def _write(self, step: int, snapshot: list[npt.ArrayLike]) -> Checkpoint:
+        prefix = self._run.directory.checkpoint_prefix(step, pads_step_number(self._saver))
+        self._snapshots.write(prefix, step, snapshot)
         return self._prune()[-1]
 
-    def _finish(self, session: Any, is_final: bool = False, publish: bool = True) -> bool:
+    def _finish(self, session: Session, is_final: bool = False, publish: bool = True) -> bool:
         """Waits for the pending save, and passes it on. Returns whether a listener asks to stop."""
-        pending, self._pending = self._pending, None
-        if pending is None:
+        if self._pending is None:
             return False
+        concurrent.futures.wait([self._pending])
+        pending, self._pending = self._pending, None
         checkpoint = pending.result()
         tf1.summary.FileWriterCache.get(self._run.model_dir).flush()
         wants_stop = [listener.after_save(session, checkpoint.step) for listener in self._listeners]
         if publish:
             started = time.monotonic()
-            self._saving.publisher.publish(checkpoint, is_final)
+            self._publish(checkpoint, is_final)
             self._last_save += time.monotonic() - started  # Or a slow evaluation would never end.
         return any(wants_stop)
 
@@ -170,15 +154,11 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
         """Updates the state file, then removes what no rule keeps. Returns what stays."""
         model_dir, definition = self._run.model_dir, self._saver.saver_def
         checkpoints = folder.run_checkpoints(model_dir)
-        rules = [KeepLast(definition.max_to_keep or len(checkpoints)), *self._saving.rules]
+        rules = [KeepLast(definition.max_to_keep or len(checkpoints)), *self._keep_rules]
         if definition.keep_checkpoint_every_n_hours:
             rules.append(KeepEvery(None, definition.keep_checkpoint_every_n_hours))
-        scored = (
-            self._saving.publisher.scores.with_metrics(checkpoints)
-            if self._saving.rules
-            else checkpoints
-        )
-        started = min(start.time for start in RunDirectory(model_dir).starts())
+        scored = self._with_metrics(checkpoints) if self._keep_rules else checkpoints
+        started = min(start.time for start in self._run.directory.starts())
         unwanted = to_remove(scored, rules, started)
         kept = [each for each in checkpoints if each not in unwanted]
         folder.write_state(model_dir, kept)

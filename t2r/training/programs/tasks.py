@@ -1,114 +1,142 @@
-"""Training a `MultiTaskModel`: each session call runs one task, and reads only its input."""
+"""A `MultiTaskModel`: each session call runs one task, and reads only that task's input."""
 
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from t2r.checkpoints.reader import Reader
 from t2r.compat import tf, tf1
+from t2r.compat.estimator import EstimatorSpec, Params, RunConfig, Tensors
+from t2r.compat.types import Hook, Listener, Session
+from t2r.errors import ConfigError, require_instance
 from t2r.models import MultiTaskModel
 from t2r.models.multi_task.graphs import TASK_STEP, build_training
 from t2r.models.multi_task.schedulers import turns
+from t2r.models.parts import Part, parts_of
 from t2r.numerics.seeds import derive_seed
-from t2r.training.fast_loop.loop import InGraphLoop, StepByStep
-from t2r.training.fast_loop.step_graph import CannotLoop
-from t2r.training.hooks.steps import Steps
-from t2r.training.programs.single import Program, training_dataset
+from t2r.training.arguments import Inputs
+from t2r.training.evaluation.on_data import EvalSettings
+from t2r.training.fast_loop.choice import LoopChoice
+from t2r.training.fast_loop.driver import Driver, FeedDict
+from t2r.training.programs.single import SingleProgram, training_dataset
+from t2r.training.run import Run
 
 
-class TaskProgram(Program):
-    @property
-    def _model(self) -> MultiTaskModel:
-        assert isinstance(self.run.model, MultiTaskModel)
-        return self.run.model
+class TasksProgram(SingleProgram):
+    _inputs_owner = "Task"
 
-    def params(self) -> dict[str, Any]:
-        return {"seed": self.seed}
+    def __init__(self, run: Run, given: Inputs, settings: EvalSettings, continuous: bool) -> None:
+        if run.config.train_distribute or run.in_cluster:
+            raise ConfigError(
+                "A MultiTaskModel trains in one process, on one device. Unset TF_CONFIG and "
+                "tf.estimator.RunConfig.train_distribute."
+            )
+        self._model = require_instance(run.model, MultiTaskModel, "t2r_model")
+        super().__init__(run, given, settings, continuous)
 
-    def input_fn(self, params: dict[str, Any]) -> Any:
-        reader = Reader(self.found.newest.prefix) if self.found.newest else None
-        self._datasets, self._iterators, features, labels = {}, {}, {}, {}
-        pairs = zip(self._model.task_models.items(), self.generators, strict=True)
-        for (name, model), generator in sorted(pairs, key=lambda pair: pair[0][0]):
-            count = f"{name}/{TASK_STEP}"  # If it is missing, restoring explains the misfit.
+    def input_fn(self, params: Params) -> tuple[Tensors, Tensors]:
+        reader = Reader(self._found.newest.prefix) if self._found.newest else None
+        self._datasets, self._iterators, features, labels, optional = {}, {}, {}, {}, []
+        pairs = zip(parts_of(self._model), self.generators, strict=True)
+        for part, generator in sorted(pairs, key=lambda pair: pair[0].name):
+            name = part.name
+            count = part.prefix + TASK_STEP  # If it is missing, restoring explains the misfit.
             own = {
                 "batch_size": generator.batch_size,
-                "seed": derive_seed(self.seed, name),
+                "seed": derive_seed(self._seed, name),
                 "start_step": int(reader.read(count)) if reader and count in reader.entries else 0,
             }
-            with model.gin_scope():
-                dataset = self._datasets[name] = training_dataset(generator, model, params | own)
-            self.optional_features += [f"{name}/{key}" for key in generator.optional_features_read]
+            with part.gin_scope():
+                dataset = self._datasets[name] = training_dataset(generator, part.model, own)
+            optional += [part.prefix + key for key in generator.optional_features_read]
             self._iterators[name] = tf1.data.make_initializable_iterator(dataset.prefetch(2))
             features[name], labels[name] = self._iterators[name].get_next()
+        self.optional_features = optional
         return features, labels
 
-    def model_fn(self, features: Any, labels: Any, mode: str, config: Any, params: Any) -> Any:
+    def model_fn(
+        self, features: Tensors, labels: Tensors, mode: str, config: RunConfig, params: Params
+    ) -> EstimatorSpec:
         self._batches = {name: tf.nest.flatten((features[name], labels[name])) for name in features}
-        spec, self._steps = build_training(self._model, features, labels, config, params)
+        spec, self._built = build_training(self._model, features, labels, config, params)
         return spec
 
-    def driver(self, spec: Any, hooks: list[Any], steps: Steps) -> StepByStep:
-        model = self._model
-        lengths = {name: task.steps_per_turn for name, task in model.tasks.items()}
-        drivers = {name: self._task_driver(name, length, hooks) for name, length in lengths.items()}
-        initializers = [
-            self._iterators[name].initializer
-            for name, driver in drivers.items()
-            if not isinstance(driver, InGraphLoop)
+    def driver(self, spec: EstimatorSpec, hooks: Sequence[Hook | Listener]) -> Driver:
+        lengths = {name: task.steps_per_turn for name, task in self._model.tasks.items()}
+        choice = LoopChoice(self.run, self._speed, hooks)
+        drivers, initializers = {}, []
+        for name, length in lengths.items():
+            built = self._built[name]
+            step = Driver(built.train_op, built.loss, built.summary)
+            drivers[name] = choice.fastest(step, self._datasets[name], self._batches[name], length)
+            if drivers[name] is step:  # A loop reads the dataset through an iterator of its own.
+                initializers.append(self._iterators[name].initializer)
+        scheduler = self._model.scheduler
+        self._turns = _Turns(
+            spec, drivers, initializers, lambda step: turns(scheduler, lengths, self._seed, step)
+        )
+        return self._turns
+
+    def describe_input(self) -> str:
+        return f"the task '{self._turns.task}'"
+
+    def _params(self) -> Params:
+        return {"seed": self._seed}
+
+    def _inputs_by_part(self, given: Inputs) -> list[tuple[Part, Inputs]]:
+        for name in ("input_generator_train", "input_generator_eval", "evaluators"):
+            if getattr(given, name):
+                raise ConfigError(
+                    f"train_eval_model.{name} is set, but each task of a MultiTaskModel has its "
+                    f"own. Bind Task.{name} instead."
+                )
+        return [
+            (
+                part,
+                Inputs(
+                    t.input_generator_train, t.input_generator_eval, t.evaluators, t.eval_checkpoint
+                ),
+            )
+            for part, t in zip(parts_of(self._model), self._model.tasks.values(), strict=True)
         ]
-        return _Turns(
-            spec,
-            drivers,
-            initializers,
-            steps,
-            lambda step: turns(model.scheduler, lengths, self.seed, step),
-        )
-
-    def _task_driver(self, name: str, length: int, hooks: list[Any]) -> StepByStep:
-        built = self._steps[name]
-        step = StepByStep(built.train_op, built.loss, built.summary)
-        speed = dataclasses.replace(
-            self.speed, steps_per_call=min(self.speed.steps_per_call, length)
-        )
-
-        def make_loop() -> StepByStep:
-            if length == 1:
-                raise CannotLoop("a task has steps_per_turn = 1")
-            dataset, batch = self._datasets[name], self._batches[name]
-            return InGraphLoop(step, dataset, batch, speed, self.run.interrupts)
-
-        return self.fastest(step, hooks, make_loop)
 
 
-class _Turns(StepByStep):
+class _Turns(Driver):
     """Hands each call to the driver of the task whose turn it is."""
 
     def __init__(
         self,
-        spec: Any,
-        drivers: Mapping[str, StepByStep],
+        spec: EstimatorSpec,
+        drivers: Mapping[str, Driver],
         initializers: list[tf.Operation],
-        steps: Steps,
         turns_from: Callable[[int], Iterator[tuple[str, int]]],
     ) -> None:
         super().__init__(spec.train_op, spec.loss, None)
-        self.tasks = list(drivers)
-        self._drivers, self._initializers = drivers, initializers
-        self._steps, self._turns_from = steps, turns_from
+        self._drivers, self._initializers, self._turns_from = drivers, initializers, turns_from
+        self.task = next(iter(drivers))
+        self._losses: dict[str, float] = {}  # The latest of each task that has run.
+        self._summaries_owed: set[str] = set()
 
-    def start(self, session: Any) -> None:
+    def start(self, session: Session, step: int) -> None:
         session.run(self._initializers)
         for driver in self._drivers.values():
-            driver.start(session)
-        self._turns, self._end = self._turns_from(self._steps.step), self._steps.step
+            driver.start(session, step)
+        self._turns, self._end = self._turns_from(step), step
 
-    def plan(self, session: Any, limit: int) -> tuple[int, dict[tf.Tensor, Any]]:
-        if self._steps.step >= self._end:
+    def plan(self, session: Session, step: int, limit: int) -> tuple[int, FeedDict]:
+        if step >= self._end:
             self.task, self._end = next(self._turns)
-            self._current = self._drivers[self.task]
-            self.fetches, self.summary = self._current.fetches, self._current.summary
-        return self._current.plan(session, min(limit, self._end - self._steps.step))
+            self.fetches = self._drivers[self.task].fetches
+            self.loss_name = f"The loss of the task '{self.task}'"
+        return self._drivers[self.task].plan(session, step, min(limit, self._end - step))
 
-    def ran(self) -> None:
-        self._current.ran()
+    def summary_to_fetch(self, is_due: bool) -> tf.Tensor | None:
+        """A task that is not running when summaries fall due writes its own at its next turn."""
+        if is_due:
+            self._summaries_owed = set(self._drivers)
+        is_owed = self.task in self._summaries_owed
+        self._summaries_owed.discard(self.task)
+        return self._drivers[self.task].summary_to_fetch(is_owed)
+
+    def ran(self, loss: float) -> dict[str, float]:
+        self._drivers[self.task].ran(loss)
+        self._losses[f"{self.task}/loss"] = loss
+        return {"loss": sum(self._losses.values()) / len(self._losses), **self._losses}

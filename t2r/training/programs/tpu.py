@@ -1,23 +1,61 @@
-"""Training on `TPUEstimator`, which brings its own loop."""
+"""A model on `TPUEstimator`, which brings its own loop."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from t2r import files
 from t2r.compat import tf
-from t2r.compat.tpu import explaining_settings, iterations_variable
+from t2r.compat.estimator import Estimator, EstimatorSpec, Params, before_training
+from t2r.compat.tpu import explaining_settings, iterations_variable, without_signal_hook
+from t2r.compat.types import Hook, Listener, Session
 from t2r.errors import ConfigError
 from t2r.log import logger
+from t2r.training.arguments import Inputs
 from t2r.training.distributed import tpu_input, tpu_system
-from t2r.training.fast_loop.loop import StepByStep
-from t2r.training.hooks.steps import Steps
-from t2r.training.programs.single import Program, summary_of
+from t2r.training.estimators import create_estimator, explaining_input_errors
+from t2r.training.evaluation.on_data import DataEvaluation, EvalSettings, TPUEvaluation
+from t2r.training.fast_loop.driver import Driver, FeedDict, summary_of
+from t2r.training.programs.single import SingleProgram
+from t2r.training.run import Run
 
 
-class TPUProgram(Program):
-    def estimator(self) -> Any:
+class TPUProgram(SingleProgram):
+    def __init__(self, run: Run, given: Inputs, settings: EvalSettings, continuous: bool) -> None:
+        if run.in_cluster:
+            raise ConfigError(
+                "One process drives a TPU, with no parameter server. Unset TF_CONFIG."
+            )
+        super().__init__(run, given, settings, continuous)
+
+    def estimator(self) -> Estimator:
+        made = self._estimator_on_tpu() if tpu_system.is_wanted() else super().estimator()
+        before_training(made, lambda spec: (without_signal_hook(spec), []))
+        return made
+
+    def train(self, estimator: Estimator) -> None:
+        last = self.run.max_steps
+        with explaining_input_errors(*self.generators), explaining_settings():
+            estimator.train(self.input_fn, steps=last and last - self._found.step)
+
+    def input_fn(self, params: Params) -> tf.data.Dataset:
+        index, count, batches = tpu_input.share_of_host(params, self.generators[0].batch_size)
+        start = self._found.step * batches
+        dataset = super().input_fn(
+            params | {"shard_index": index, "num_shards": count, "start_step": start}
+        )
+        tpu_input.check_transferable(dataset.element_spec)
+        return dataset
+
+    def driver(self, spec: EstimatorSpec, hooks: Sequence[Hook | Listener]) -> Driver:
+        kind = TPULoop if tpu_system.is_wanted() else Driver
+        return kind(spec.train_op, spec.loss, summary_of(spec))
+
+    def _kind_of_evaluation(self) -> type[DataEvaluation]:
+        """A second session would reset the TPU, so a job that trains evaluates on its own CPU."""
+        on_tpu = not self.generators and tpu_system.is_wanted(evaluating=True)
+        return TPUEvaluation if on_tpu else DataEvaluation
+
+    def _estimator_on_tpu(self) -> Estimator:
         run = self.run
-        if not tpu_system.is_wanted():
-            return super().estimator()
         if run.max_steps is None:
             raise ConfigError("A TPU must know where its last loop ends. Set max_train_steps.")
         if run.config.master not in ("", "local") and not files.is_remote(run.model_dir):
@@ -26,34 +64,18 @@ class TPUProgram(Program):
                 "resume there; use a bucket as --model_dir.",
                 run.model_dir,
             )
-        tpu_system.initialize(run.config, run.config.master, lambda: run.interrupts.pending)
-        return run.estimator(self.model_fn, on_tpu=True, **self.params())
-
-    def train(self, estimator: Any, hooks: list[Any]) -> None:
-        last = self.run.max_steps
-        with explaining_settings():
-            estimator.train(self.input_fn, hooks, steps=last and last - self.found.step)
-
-    def input_fn(self, params: dict[str, Any]) -> Any:
-        index, count, batches = tpu_input.share_of_host(params, self.generators[0].batch_size)
-        share = {"shard_index": index, "num_shards": count, "start_step": self.found.step * batches}
-        dataset = super().input_fn(params | share)
-        tpu_input.check_transferable(dataset.element_spec)
-        return dataset
-
-    def driver(self, spec: Any, hooks: list[Any], steps: Steps) -> StepByStep:
-        kind = TPULoop if tpu_system.is_wanted() else StepByStep
-        return kind(spec.train_op, spec.loss, summary_of(spec))
+        tpu_system.initialize(run.config, run.config.master, run.is_interrupted)
+        return create_estimator(run, self.model_fn, self._params(), on_tpu=True)
 
 
-class TPULoop(StepByStep):
+class TPULoop(Driver):
     """Cuts `iterations_per_loop` short wherever a summary or a checkpoint is due."""
 
-    def __init__(self, train_op: Any, loss: tf.Tensor, summary: tf.Tensor | None) -> None:
+    def __init__(self, train_op: tf.Operation, loss: tf.Tensor, summary: tf.Tensor | None) -> None:
         super().__init__(train_op, loss, summary)
         self._iterations = iterations_variable()
 
-    def plan(self, session: Any, limit: int) -> tuple[int, dict[tf.Tensor, Any]]:
+    def plan(self, session: Session, step: int, limit: int) -> tuple[int, FeedDict]:
         # The Estimator's hook has just set it, and its infeed reads it after this.
         count = min(int(session.run(self._iterations)), limit)
         self._iterations.load(count, session)

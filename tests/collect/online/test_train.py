@@ -9,8 +9,9 @@ from t2r.checkpoints.reader import Reader
 from t2r.collect import train_online
 from t2r.collect.online.live import LivePredictor
 from t2r.compat import TRAIN, tf, tf1
-from t2r.errors import CheckpointError, ConfigError, DataError
+from t2r.errors import CheckpointError, ConfigError, DataError, NonFiniteError
 from t2r.experiment import load_config, load_model
+from t2r.experiment.loading import configured_model
 from t2r.manifest.metrics import read_metrics
 from t2r.models import RewardModel
 from t2r.serving import CheckpointPredictor
@@ -180,3 +181,34 @@ def test_a_run_of_ordinary_training_is_not_taken_over(tmp_path):
     gin.clear_config()
     with pytest.raises(CheckpointError, match="is not from train_online"):
         train_online(model, "t2r/Bandit-v0", tmp_path)
+
+
+def test_a_count_may_be_written_as_gin_s_float(tmp_path):
+    assert bandit(tmp_path, "1e1", *QUICK, "train_online.batch_size = 4e0").step == 10
+
+
+@pytest.mark.parametrize("source_is_online", [True, False])
+def test_a_warm_start_with_optimizer_state_goes_on_from_the_source_s_step(
+    short, tmp_path, source_is_online
+):
+    source = short[1].checkpoint
+    if not source_is_online:
+        load_config("bandit.gin")
+        source = support.train(tmp_path / "offline", 40, configured_model()).checkpoint
+    start = f"default_init_from_checkpoint_fn.checkpoint = '{source}'"
+    state = "default_init_from_checkpoint_fn.load_optimizer_state = True"
+    outcome = bandit(tmp_path / "run", 44, *QUICK, start, state)
+    assert support.saved_steps(tmp_path / "run/policy") == [40, 44]
+    assert outcome.metrics["collect/episodes"] == 8  # Two rounds of four; none of the source's.
+    assert support.values(outcome.checkpoint)["beta1_power"] == pytest.approx(0.9**45, rel=1e-4)
+
+
+def test_an_infinite_weight_reaches_no_policy_checkpoint(tmp_path):
+    class Overflowing(Probe):
+        def create_train_op(self, *args):
+            with tf.control_dependencies([super().create_train_op(*args)]):
+                return tf1.trainable_variables("dense/bias")[0].assign([np.inf])
+
+    with pytest.raises(NonFiniteError, match="not finite at step 1:\n  dense/bias"):
+        train_online(Overflowing(), Counter, tmp_path, 5, num_envs=1, policy_checkpoint_steps=1)
+    assert support.saved_steps(tmp_path / "policy") == [0]

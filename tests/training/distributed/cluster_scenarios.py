@@ -96,7 +96,7 @@ def main(scenario, root):
     assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == []
     with socket.socket() as handle:
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH14x", b"lo", UP))
-    # A synchronous task leaves a thread behind, so it is the one to take through a whole exit.
+    # Synchronous tasks wait for each other to the last, so they go through Python's whole exit.
     is_synchronous = scenario == "synchronous"
     cluster = Cluster(root, servers=2 if is_synchronous else 1, forks=not is_synchronous)
     try:

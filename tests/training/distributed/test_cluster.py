@@ -1,6 +1,7 @@
 """Real processes, in a network namespace of their own: TensorFlow's server listens everywhere."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -41,7 +42,8 @@ def run_cluster(root, scenario, bindings):
     """Returns, for the chief and the worker, each row that it trained on after the step."""
     isolate = ["--net", "--map-root-user"]
     if not shutil.which("unshare") or subprocess.run(["unshare", *isolate, "true"]).returncode:
-        pytest.skip("cannot make a private network namespace")
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("cannot make a private network namespace")
     support.linear_records(root / "data", 40)
     (root / "cluster.gin").write_text(f"""
 train_eval_model.model_dir = '{root}/run'
@@ -62,6 +64,7 @@ tf.estimator.RunConfig.keep_checkpoint_max = 10
     result = support.python(*isolate, sys.executable, script, scenario, root, interpreter="unshare")
     logs = "".join(f"\n== {path.name}\n{path.read_text()[-1500:]}" for path in root.glob("*.log"))
     assert result.returncode == 0, result.stderr[-1500:] + logs
+    assert "peer that has gone" not in logs
     chief, worker = (np.loadtxt(root / f"{kind}.rows") for kind in ("chief", "worker"))
     first, second = set(chief[:, 1]), set(worker[:, 1])
     assert len(first) == len(second) == 20 and not first & second

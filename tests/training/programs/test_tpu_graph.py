@@ -17,9 +17,9 @@ from t2r.data import DefaultRandomInputGenerator, DefaultRecordInputGenerator
 from t2r.errors import ConfigError
 from t2r.models import MultiOptimizer, OptimizerGroup, TPUT2RModelWrapper
 from t2r.training.distributed import tpu_system
-from t2r.training.evaluation import on_data as data_evaluation
+from t2r.training.evaluation import on_data
 from t2r.training.hooks.saving import CheckpointHook
-from t2r.training.hooks.steps import Steps
+from t2r.training.hooks.steps import StepHook
 from tests import support
 from tests.training.programs.tpu_support import Rich
 
@@ -62,7 +62,7 @@ def build(tmp_path, monkeypatch):
             query = lambda *_, **__: imagined_system(hosts)  # noqa: E731
             patch.setattr(tpu_system_metadata, "_query_tpu_system_metadata", query)
             patch.setattr(tpu_system, "initialize", lambda *_: None)
-            patch.setattr(data_evaluation, "initialize", lambda *_: None)
+            patch.setattr(on_data, "initialize", lambda *_: None)
             patch.setattr(training, "MonitoredTrainingSession", reach)
             patch.setattr(estimator.Estimator, "_evaluate_run", reach)
             kwargs.setdefault(
@@ -159,7 +159,7 @@ def test_a_loop_ends_where_a_checkpoint_is_due(build):
         session.run(tf1.global_variables_initializer())
         for limit, expected in ((100, 20), (7, 7)):
             stop.after_create_session(session, None)
-            assert built.hook(Steps).driver.plan(session, limit) == (expected, {})
+            assert built.hook(StepHook).driver.plan(session, 0, limit) == (expected, {})
             assert session.run(iterations_variable()) == expected
 
 
