@@ -1,17 +1,20 @@
 """Keeps a second trainer out of a run directory.
 
-On one host the kernel's lock decides, and it dies with its process. Between hosts, where that may
-not reach, the holder renews the file and others wait for the renewals to stop.
+On one host the kernel's lock decides, and it dies with its process. That lock may not reach other
+hosts, so the holder also names itself in the file and keeps renewing the file's time. A lease from
+`filelock` would do the same, but in a format that earlier versions of t2r do not respect.
 """
 
 import contextlib
-import fcntl
+import errno
 import json
 import os
 import socket
 import threading
 import time
 from collections.abc import Iterator
+
+import filelock
 
 from t2r import files
 from t2r.errors import StorageError
@@ -20,94 +23,63 @@ from t2r.manifest.run import RunDirectory
 
 RENEW_SECONDS, EXPIRE_SECONDS = 3.0, 20.0
 
-_descriptors: set[int] = set()
-
-
-def _let_go_in_child() -> None:
-    """A forked worker that outlived the trainer would otherwise keep the lock."""
-    while _descriptors:
-        os.close(_descriptors.pop())
-
-
-os.register_at_fork(after_in_child=_let_go_in_child)
-
 
 @contextlib.contextmanager
 def trainer_lock(model_dir: str) -> Iterator[None]:
+    """Holds the run's lock, or raises a `StorageError` that names its holder. A bucket has none."""
     if files.is_remote(model_dir):
         yield
         return
     path = RunDirectory(model_dir).lock_file
+    # The timeout gives a holder that has only just started the time to write its name.
+    lock = filelock.FileLock(path, timeout=0.1, on_acquired=lambda fd: _claim(path, fd))
     with files.writing_to(model_dir):
         files.make_dirs(model_dir)
-        descriptor = _acquire(path)
-    _descriptors.add(descriptor)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise _in_use(path) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            logger.warning(
+                "%s cannot be locked (%s), so a second trainer on this host would not be refused.",
+                path,
+                error.strerror,
+            )
+            with open(path, "ab") as file:
+                _claim(path, file.fileno())
     done = threading.Event()
-
-    def renew() -> None:
-        while not done.wait(RENEW_SECONDS):
-            with contextlib.suppress(OSError):
-                os.utime(path)
-
-    threading.Thread(target=renew, daemon=True).start()
+    threading.Thread(target=_renew, args=(path, done), daemon=True).start()
     try:
         yield
     finally:
         done.set()
         with contextlib.suppress(OSError):
             os.remove(path)
-        _descriptors.discard(descriptor)
-        os.close(descriptor)
+        lock.release()
 
 
-def _acquire(path: str) -> int:
-    while True:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            _lock_on_this_host(descriptor, path)
-            # The last holder may have removed the file between our open and our lock.
-            if os.path.exists(path) and os.path.samestat(os.fstat(descriptor), os.stat(path)):
-                _outwait_other_host(path)
-                os.ftruncate(descriptor, 0)
-                os.write(
-                    descriptor,
-                    json.dumps({"host": socket.gethostname(), "pid": os.getpid()}).encode(),
-                )
-                return descriptor
-        except BaseException:
-            os.close(descriptor)
-            raise
-        os.close(descriptor)
+def _claim(path: str, descriptor: int) -> None:
+    """Writes this process's name in the file, once any other host has stopped renewing it."""
+    if (host := _holder(path).get("host")) not in (None, socket.gethostname()):
+        renewed = os.path.getmtime(path)
+        wait = min(renewed + EXPIRE_SECONDS - time.time(), EXPIRE_SECONDS)
+        if wait > 0:
+            logger.info("Waiting up to %.0f s for the lock of %s to expire.", wait, host)
+        deadline = time.monotonic() + wait
+        while time.monotonic() < deadline:
+            time.sleep(0.1)
+            if os.path.getmtime(path) != renewed:
+                raise _in_use(path)
+    os.ftruncate(descriptor, 0)
+    os.write(descriptor, json.dumps({"host": socket.gethostname(), "pid": os.getpid()}).encode())
 
 
-def _lock_on_this_host(descriptor: int, path: str) -> None:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        time.sleep(0.1)  # The holder may be about to write its name.
-        raise _in_use(path) from None
-    except OSError as error:
-        logger.warning(
-            "%s cannot be locked (%s), so a second trainer on this host would not be refused.",
-            path,
-            error.strerror,
-        )
-
-
-def _outwait_other_host(path: str) -> None:
-    if _holder(path).get("host") in (None, socket.gethostname()):
-        return
-    renewed = os.path.getmtime(path)
-    wait = min(renewed + EXPIRE_SECONDS - time.time(), EXPIRE_SECONDS)
-    if wait > 0:
-        logger.info(
-            "Waiting up to %.0f s for the lock of %s to expire.", wait, _holder(path)["host"]
-        )
-    deadline = time.monotonic() + wait
-    while time.monotonic() < deadline:
-        time.sleep(0.1)
-        if os.path.getmtime(path) != renewed:
-            raise _in_use(path)
+def _renew(path: str, done: threading.Event) -> None:
+    while not done.wait(RENEW_SECONDS):
+        with contextlib.suppress(OSError):
+            os.utime(path)
 
 
 def _holder(path: str) -> dict[str, object]:

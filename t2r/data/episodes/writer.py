@@ -5,12 +5,14 @@ it. No listed file ever changes, so a reader needs no lock, and a crash leaves a
 """
 
 import contextlib
-import fcntl
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Self
+
+import filelock
+from numpy.typing import ArrayLike
 
 from t2r import files
 from t2r.compat import tf
@@ -18,7 +20,7 @@ from t2r.compat.messages import as_os_errors
 from t2r.data.episodes import store
 from t2r.data.episodes.encoding import EpisodeColumns
 from t2r.data.episodes.schema import Json, Schema
-from t2r.errors import ConfigError, DataError, StorageError
+from t2r.errors import ConfigError, DataError, StorageError, require_positive
 from t2r.log import logger
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"
@@ -32,8 +34,8 @@ class EpisodeWriter:
     Args:
         path: The store's folder. Other processes may read it and write to it meanwhile.
         split: The split that the episodes join.
-        episodes_per_file: With 1, an episode is on the disk when `write` returns. More makes
-            fewer files, and a kill then loses the episodes of the unfinished one.
+        episodes_per_file: How many episodes share a file. With 1, an episode is on the disk when
+            `write` returns. With more, a killed writer loses the episodes of its unfinished file.
     """
 
     def __init__(
@@ -43,8 +45,7 @@ class EpisodeWriter:
             raise ConfigError(
                 f"'{split}' cannot name a split. Use letters, digits, '_' and '-', and not 'all'."
             )
-        if episodes_per_file < 1:
-            raise ConfigError(f"episodes_per_file must be at least 1; got {episodes_per_file}.")
+        require_positive(episodes_per_file, "episodes_per_file")
         self._path = files.normalize(path)
         self._split = split
         self._episodes_per_file = episodes_per_file
@@ -63,8 +64,10 @@ class EpisodeWriter:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def write(self, steps: Mapping[str, Any], metadata: Mapping[str, Any] | None = None) -> None:
-        """Appends one episode. One that is refused changes nothing.
+    def write(
+        self, steps: Mapping[str, ArrayLike], metadata: Mapping[str, ArrayLike] | None = None
+    ) -> None:
+        """Appends one episode. If it does not fit the store, nothing is changed.
 
         Args:
             steps: Arrays by flat key, with time as the first dimension. The last step holds the
@@ -166,15 +169,11 @@ class EpisodeWriter:
                 self._shard = None
             raise
 
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self) -> contextlib.AbstractContextManager[object]:
         """Keeps other writers out. The system frees the lock of a process that dies."""
         if files.is_remote(self._path):
-            yield
-            return
-        with open(os.path.join(self._path, ".lock"), "a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+            return contextlib.nullcontext()
+        return filelock.FileLock(os.path.join(self._path, ".lock"), poll_interval=0.005)
 
 
 class _OpenShard:
