@@ -1,17 +1,23 @@
 """The checkpoints in a folder, found from the files themselves. The state file only adds times."""
 
+import contextlib
 import dataclasses
+import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
 
+from google.protobuf import text_format
+
 from t2r import files
+from t2r.compat.variables import CheckpointState
 from t2r.errors import CheckpointError
 from t2r.manifest.export import list_versions
 from t2r.manifest.run import CHECKPOINT_BASENAME
 
 STATE_FILE = "checkpoint"
 _PART = re.compile(r"(.+)\.(index|data-\d{5}-of-\d{5})")
+_SINGLE_FILE = re.compile(r".+\.ckpt(-\d+)?")  # As TensorFlow wrote checkpoints before 1.0.
 
 
 @dataclasses.dataclass(frozen=True, order=True)
@@ -50,16 +56,15 @@ def list_checkpoints(folder: str) -> list[Checkpoint]:
     """Every checkpoint that has any file in `folder`, whole or not, oldest first."""
     times = read_state(folder)
     found: dict[str, Checkpoint] = {}
-    for name in files.list_dir(folder):
-        # The second form is the single file that TensorFlow wrote before 1.0.
-        if _PART.fullmatch(name) or re.fullmatch(r".+\.ckpt(-\d+)?", name):
-            path = os.path.join(folder, name)
-            try:
-                time = times.get(prefix_of(name)) or files.modified(path)
-            except FileNotFoundError:
-                continue  # Pruned just now.
+    for name in reversed(files.list_dir(folder)):  # The index before the data, for its time.
+        is_part = _PART.fullmatch(name) or _SINGLE_FILE.fullmatch(name)
+        if not is_part or (stem := prefix_of(name)) in found:
+            continue
+        path = os.path.join(folder, name)
+        with contextlib.suppress(FileNotFoundError):  # Pruned just now.
             if not files.is_dir(path):
-                found[prefix_of(name)] = Checkpoint(step_of(prefix_of(name)), time, prefix_of(path))
+                time = times.get(stem) or files.modified(path)
+                found[stem] = Checkpoint(step_of(stem), time, os.path.join(folder, stem))
     return sorted(found.values())
 
 
@@ -105,15 +110,23 @@ def resolve(path: files.PathLike) -> str:
     raise no_checkpoint(path)
 
 
-def read_state(folder: str) -> dict[str, float]:
+def read_state(folder: str) -> Mapping[str, float]:
     """The save times that the state file lists, by name. It may be missing, damaged or stale."""
     path = os.path.join(folder, STATE_FILE)
     if not files.exists(path) or files.is_dir(path):
         return {}
-    text = files.read_bytes(path).decode(errors="replace")
-    names = re.findall(r'^all_model_checkpoint_paths: "(?:.*/)?(.*)"$', text, re.MULTILINE)
-    times = re.findall(r"^all_model_checkpoint_timestamps: (\d+\.?\d*)$", text, re.MULTILINE)
-    return dict(zip(names, map(float, times), strict=True)) if len(names) == len(times) else {}
+    return _parse_state(files.read_bytes(path))
+
+
+@functools.lru_cache(maxsize=8)  # Protobuf parses text slowly, and a folder is listed often.
+def _parse_state(text: bytes) -> Mapping[str, float]:
+    try:
+        state = text_format.Merge(text, CheckpointState())
+    except (text_format.ParseError, ValueError):
+        return {}
+    names = [os.path.basename(each) for each in state.all_model_checkpoint_paths]
+    times = state.all_model_checkpoint_timestamps
+    return dict(zip(names, times, strict=True)) if len(names) == len(times) else {}
 
 
 def write_state(folder: str, checkpoints: Sequence[Checkpoint]) -> None:
@@ -122,9 +135,11 @@ def write_state(folder: str, checkpoints: Sequence[Checkpoint]) -> None:
     if not checkpoints:
         files.remove(path)
         return
-    lines = [f'model_checkpoint_path: "{checkpoints[-1].name}"']
-    lines += [f'all_model_checkpoint_paths: "{each.name}"' for each in checkpoints]
-    lines += [f"all_model_checkpoint_timestamps: {each.time!r}" for each in checkpoints]
-    text = "\n".join([*lines, ""])
+    state = CheckpointState(
+        model_checkpoint_path=checkpoints[-1].name,
+        all_model_checkpoint_paths=[each.name for each in checkpoints],
+        all_model_checkpoint_timestamps=[each.time for each in checkpoints],
+    )
+    text = text_format.MessageToString(state)
     if not files.exists(path) or files.read_bytes(path) != text.encode():
         files.write_atomically(path, text)

@@ -1,14 +1,16 @@
 """The shortest way from Python into a session."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
+import numpy as np
 from tensorflow.core.protobuf import config_pb2
+
+from t2r.compat.types import Session
 
 
 def make_callable(
-    session: Any, feeds: Sequence[str], fetches: Sequence[str]
-) -> Callable[..., list[Any]]:
+    session: Session, feeds: Sequence[str], fetches: Sequence[str]
+) -> Callable[..., list[np.ndarray]]:
     """Runs on the calling thread, with none of `Session.run`'s checks: give it exact dtypes."""
     options = config_pb2.CallableOptions(feed=feeds, fetch=fetches)
     options.run_options.inter_op_thread_pool = -1

@@ -1,12 +1,15 @@
 """Variables and optimizer state under the names that a checkpoint gives them."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from tensorflow.core.protobuf import trackable_object_graph_pb2
+from tensorflow.python.training import checkpoint_state_pb2
 from tensorflow.python.training.saving import saveable_object_util
 
 from t2r.compat import tf
+from t2r.compat.types import Optimizer, Saver
+
+CheckpointState = checkpoint_state_pb2.CheckpointState  # The file called `checkpoint`.
 
 
 def by_checkpoint_name(variables: Iterable[tf.Variable]) -> dict[str, list[tf.Variable]]:
@@ -36,7 +39,9 @@ def variable_names_in(object_graph: bytes) -> dict[str, str]:
     }
 
 
-def optimizer_state(optimizer: Any, variables: list[tf.Variable]) -> Iterator[tuple[Any, Any]]:
+def optimizer_state(
+    optimizer: Optimizer, variables: list[tf.Variable]
+) -> Iterator[tuple[tf.Variable | str, tf.Variable]]:
     """Creates a v1 optimizer's state, and yields it in the order that a graph would name it.
 
     Each item is (owner, state): the variable that a slot belongs to, or the state's own name.
@@ -50,5 +55,5 @@ def optimizer_state(optimizer: Any, variables: list[tf.Variable]) -> Iterator[tu
                 yield variable, slot
 
 
-def pads_step_number(saver: Any) -> bool:
+def pads_step_number(saver: Saver) -> bool:
     return bool(saver._pad_step_number)

@@ -1,13 +1,13 @@
-"""`t2r_assets.pbtxt`, in Tensor2Robot's text format. The schema is built here, so no protoc."""
+"""Reads and writes `t2r_assets.pbtxt`, the text proto in which Tensor2Robot describes an export.
 
-import functools
-from typing import Any
+No package ships that message, so its descriptor is given here and protobuf builds the class.
+"""
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf import descriptor_pb2, message, message_factory, text_format
 
 from t2r.manifest.spec import Specs, StoredSpec
 
-# The numbers of TensorFlow's DataType enum.
+# The numbers of TensorFlow's DataType enum, which this package cannot import.
 _DTYPES = {
     1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 7: "string",
     8: "complex64", 9: "int64", 10: "bool", 14: "bfloat16", 17: "uint16", 18: "complex128",
@@ -15,40 +15,42 @@ _DTYPES = {
 }  # fmt: skip
 _NUMBERS = {name: number for number, name in _DTYPES.items()}
 
-_SCHEMA = {
-    "Spec": {
-        "shape": ["int32"],
-        "dtype": "int32",
-        "name": "string",
-        "is_optional": "bool",
-        "is_extracted": "bool",
-        "data_format": "string",
-        "dataset_key": "string",
-        "varlen_default_value": "float",
-    },
-    "Entry": {"key": "string", "value": "Spec"},
-    "Struct": {"key_value": ["Entry"]},
-    "Assets": {"feature_spec": "Struct", "label_spec": "Struct", "global_step": "int64"},
+_SCHEMA = """
+name: "t2r_assets.proto"
+message_type {
+  name: "Spec"
+  field { number: 1 name: "shape" type: TYPE_INT32 label: LABEL_REPEATED }
+  field { number: 2 name: "dtype" type: TYPE_INT32 }
+  field { number: 3 name: "name" type: TYPE_STRING }
+  field { number: 4 name: "is_optional" type: TYPE_BOOL }
+  field { number: 5 name: "is_extracted" type: TYPE_BOOL }
+  field { number: 6 name: "data_format" type: TYPE_STRING }
+  field { number: 7 name: "dataset_key" type: TYPE_STRING }
+  field { number: 8 name: "varlen_default_value" type: TYPE_FLOAT }
 }
-
-
-@functools.cache
-def _assets_class() -> Any:
-    file = descriptor_pb2.FileDescriptorProto(name="t2r_assets.proto")
-    for message_name, fields in _SCHEMA.items():
-        message = file.message_type.add(name=message_name)
-        for number, (name, kind) in enumerate(fields.items(), 1):  # type: ignore[attr-defined]
-            label = "LABEL_REPEATED" if isinstance(kind, list) else "LABEL_OPTIONAL"
-            kind = kind[0] if isinstance(kind, list) else kind
-            how = {"type_name": kind} if kind in _SCHEMA else {"type": f"TYPE_{kind.upper()}"}
-            message.field.add(name=name, number=number, label=label, **how)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Assets"))
+message_type {
+  name: "Entry"
+  field { number: 1 name: "key" type: TYPE_STRING }
+  field { number: 2 name: "value" type_name: "Spec" }
+}
+message_type {
+  name: "Struct"
+  field { number: 1 name: "key_value" type_name: "Entry" label: LABEL_REPEATED }
+}
+message_type {
+  name: "Assets"
+  field { number: 1 name: "feature_spec" type_name: "Struct" }
+  field { number: 2 name: "label_spec" type_name: "Struct" }
+  field { number: 3 name: "global_step" type: TYPE_INT64 }
+}
+"""
+_Assets = message_factory.GetMessages(
+    [text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())]
+)["Assets"]
 
 
 def format_assets(features: Specs, labels: Specs, global_step: int | None) -> str:
-    assets = _assets_class()(global_step=global_step, feature_spec={}, label_spec={})
+    assets = _Assets(global_step=global_step, feature_spec={}, label_spec={})
     for struct, specs in ((assets.feature_spec, features), (assets.label_spec, labels)):
         for key, spec in specs.items():
             default = spec.varlen_default_value
@@ -69,7 +71,7 @@ def format_assets(features: Specs, labels: Specs, global_step: int | None) -> st
 def parse_assets(text: str) -> tuple[Specs, Specs, int | None]:
     """Returns (features, labels, global step), or raises a ValueError."""
     try:
-        assets = text_format.Parse(text, _assets_class()())
+        assets = text_format.Parse(text, _Assets())
         features, labels = (
             {entry.key: _parse_spec(entry.value) for entry in struct.key_value}
             for struct in (assets.feature_spec, assets.label_spec)
@@ -79,7 +81,7 @@ def parse_assets(text: str) -> tuple[Specs, Specs, int | None]:
     return features, labels, assets.global_step if assets.HasField("global_step") else None
 
 
-def _parse_spec(spec: Any) -> StoredSpec:
+def _parse_spec(spec: message.Message) -> StoredSpec:
     given = {field.name: value for field, value in spec.ListFields()}
     shape = [None if size < 0 else size for size in spec.shape]
     given.update(shape=shape, dtype=_DTYPES[spec.dtype])

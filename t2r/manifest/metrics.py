@@ -1,10 +1,12 @@
 """`metrics.csv`: a row for each time that scalars were recorded. Rows are only ever added."""
 
+import collections
 import csv
 import io
 import itertools
 import os
 import time
+from array import array
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -14,7 +16,7 @@ from t2r.errors import DataError
 
 METRICS_FILE = "metrics.csv"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE = 512  # Converting a column of a batch at once is quicker than cell by cell.
 
 # The numbers of the rows that have a value, and those values. An empty cell is not a NaN.
 Column = tuple[np.ndarray, np.ndarray]
@@ -52,59 +54,50 @@ def _read_table(path: str) -> Iterator[list[str]]:
         ) from error
 
 
-def _names_and_rows(folder: str) -> tuple[list[str], Iterator[list[str]]]:
-    rows = _read_table(os.path.join(folder, METRICS_FILE))
-    return [name.removeprefix("'") for name in next(rows, [])], rows
-
-
-def read_metrics(folder: str) -> list[dict[str, float]]:
-    names, rows = _names_and_rows(folder)
-    return [
-        {
-            name: value
-            for name, cell in zip(names, row, strict=False)
-            if (value := _number(cell)) is not None
-        }
-        for row in rows
-    ]
-
-
 def read_columns(folder: str) -> dict[str, Column]:
-    """The same as arrays, for a table too long for a dict a row. Empty columns are left out."""
-    names, rows = _names_and_rows(folder)
-    parts: dict[str, list[Column]] = {name: [] for name in names}
+    """The numbers in a folder's `metrics.csv`, by column. A column with none is left out."""
+    rows = _read_table(os.path.join(folder, METRICS_FILE))
+    names = [name.removeprefix("'") for name in next(rows, [])]
+    columns = [(array("q"), array("d")) for _ in names]
     first = 0
     while batch := list(itertools.islice(rows, _ROWS_AT_ONCE)):
-        for name, cells in zip(names, itertools.zip_longest(*batch, fillvalue=""), strict=False):
-            filled, values = _numbers(cells)
-            if len(values):
-                parts[name].append((first + filled, values))
+        transposed = itertools.zip_longest(*batch, fillvalue="")
+        for cells, (numbers, values) in zip(transposed, columns, strict=False):
+            try:
+                filled = list(map(float, filter(None, cells)))
+            except ValueError:  # Someone has typed in the file.
+                cells = tuple(cell if _is_number(cell) else "" for cell in cells)
+                filled = list(map(float, filter(None, cells)))
+            values.fromlist(filled)
+            numbers.fromlist(list(itertools.compress(itertools.count(first), cells)))
         first += len(batch)
     return {
-        name: (np.concatenate([rows for rows, _ in part]), np.concatenate([v for _, v in part]))
-        for name, part in parts.items()
-        if part
+        name: (np.array(numbers), np.array(values))
+        for name, (numbers, values) in zip(names, columns, strict=True)
+        if values
     }
 
 
-def _numbers(cells: Sequence[str]) -> Column:
+def _is_number(cell: str) -> bool:
     try:
-        values = np.fromiter(map(float, filter(None, cells)), float)
+        float(cell)
     except ValueError:
-        return _numbers(["" if _number(cell) is None else cell for cell in cells])
-    if len(values) == len(cells):
-        return np.arange(len(cells)), values
-    return np.flatnonzero(np.array(cells, object)), values
+        return False
+    return True
 
 
-def _number(cell: str) -> float | None:
-    try:
-        return float(cell)
-    except ValueError:
-        return None
+def read_metrics(folder: str) -> list[dict[str, float]]:
+    """The numbers in a folder's `metrics.csv`, by row."""
+    rows: dict[int, dict[str, float]] = collections.defaultdict(dict)
+    for name, (numbers, values) in read_columns(folder).items():
+        for number, value in zip(numbers.tolist(), values.tolist(), strict=True):
+            rows[number][name] = value
+    return [rows[number] for number in sorted(rows)]
 
 
 class MetricsWriter:
+    """Appends rows to a folder's `metrics.csv`, and rewrites it when it needs a new column."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._path = os.path.join(folder, METRICS_FILE)

@@ -111,3 +111,18 @@ def test_pruning_after_each_save_keeps_what_the_rules_ask_of_the_whole_history(s
     marks = [*range(50, steps[-1] + 1, 50), *range(90, steps[-1] + 1, 90)]
     periodic = [min(step for step in steps if step >= mark) for mark in marks]
     assert {each.step for each in present} == {*steps[-2:], *periodic, *(step for _, step in best)}
+
+
+def test_the_state_file_is_tensorflow_s_own_in_both_directions(tmp_path):
+    times = {"model.ckpt-1": 1700000000.25, 'dé"mo.ckpt-2': 1700000001.0}
+    paths = [str(tmp_path / name) for name in times]
+    tf.compat.v1.train.update_checkpoint_state(
+        str(tmp_path), paths[-1], paths, all_model_checkpoint_timestamps=list(times.values())
+    )
+    assert folder.read_state(str(tmp_path)) == times
+    (tmp_path / "checkpoint").write_bytes(b'model_checkpoint_path: "\xff')
+    assert folder.read_state(str(tmp_path)) == {}
+    folder.write_state(str(tmp_path), list(map(Checkpoint, (1, 2), times.values(), paths)))
+    state = tf.train.get_checkpoint_state(str(tmp_path))
+    assert (state.model_checkpoint_path, state.all_model_checkpoint_paths) == (paths[-1], paths)
+    assert state.all_model_checkpoint_timestamps == list(times.values())

@@ -2,8 +2,6 @@ import json
 
 import numpy as np
 import pytest
-from google.protobuf import empty_pb2, unknown_fields
-from tensorflow.core.framework import tensor_pb2
 
 from t2r.checkpoints import save_variables
 from t2r.compat import tf
@@ -65,27 +63,32 @@ def test_the_assets_describe_the_stored_inputs(outcome):
     assert parse_assets(text)[2] == 3
 
 
-def fields(data):
+def warm_up_requests(version):
+    """As TensorFlow Serving's own message class reads them: (signature, inputs)."""
+    from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
+
+    records = tf.data.TFRecordDataset(f"{version}/assets.extra/tf_serving_warmup_requests")
+    logs = [PredictionLog.FromString(record) for record in records.as_numpy_iterator()]
+    assert {log.WhichOneof("log_type") for log in logs} == {"predict_log"}
     return [
-        (f.field_number, f.data)
-        for f in unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(data))
+        (
+            log.predict_log.request.model_spec.signature_name,
+            {key: tf.make_ndarray(each) for key, each in log.predict_log.request.inputs.items()},
+        )
+        for log in logs
     ]
 
 
-def test_the_warm_up_requests_are_prediction_logs_for_both_signatures(outcome):
-    path = f"{outcome.exports['latest']}/assets.extra/tf_serving_warmup_requests"
-    found = {}
-    for record in tf.data.TFRecordDataset(path).as_numpy_iterator():
-        request = dict(fields(dict(fields(dict(fields(record))[6]))[1]))
-        entry = dict(fields(request[2]))
-        found[dict(fields(request[1]))[3]] = (
-            entry[1],
-            tf.make_ndarray(tensor_pb2.TensorProto.FromString(entry[2])).shape,
-        )
-    assert found == {
-        b"serving_default": (b"x", (1, 3)),
-        b"tf_example": (b"input_example_tensor", (1,)),
-    }
+def test_each_warm_up_request_is_answered_by_the_signature_that_it_names(outcome):
+    requests = warm_up_requests(outcome.exports["latest"])
+    assert [(name, {k: v.shape for k, v in inputs.items()}) for name, inputs in requests] == [
+        ("serving_default", {"x": (1, 3)}),
+        ("tf_example", {"input_example_tensor": (1,)}),
+    ]
+    signatures = tf.saved_model.load(outcome.exports["latest"]).signatures
+    for name, inputs in requests:
+        answer = signatures[name](**{key: tf.constant(array) for key, array in inputs.items()})
+        np.testing.assert_allclose(answer["y"], [values(outcome.model_dir)["linear/b"]])
 
 
 @pytest.mark.parametrize("is_stored", [False, True])

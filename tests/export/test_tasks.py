@@ -19,7 +19,7 @@ from t2r.preprocessors import NoOpPreprocessor
 from t2r.serving import CheckpointPredictor, ExportedSavedModelPredictor, LiteRTPredictor
 from t2r.specs import ExtendedTensorSpec as Spec
 from tests import support
-from tests.export.test_saved_model import fields
+from tests.export.test_saved_model import warm_up_requests
 from tests.support import Linear, linear_with
 
 
@@ -158,9 +158,7 @@ def test_plain_tensorflow_finds_and_runs_each_tasks_signatures(run):
 
 def test_each_task_has_its_warm_up_requests_and_its_outputs_in_the_manifest(run):
     (version,) = list_versions(str(run / "saved_model"))
-    records = tf.data.TFRecordDataset(f"{version}/assets.extra/tf_serving_warmup_requests")
-    requests = [dict(fields(dict(fields(dict(fields(r.numpy()))[6]))[1])) for r in records]
-    assert sorted(dict(fields(request[1]))[3].decode() for request in requests) == WARMED
+    assert sorted(name for name, _ in warm_up_requests(version)) == WARMED
     assert [
         (task, key, spec.shape)
         for task, specs in read_manifest(version).tasks.items()

@@ -9,10 +9,12 @@ import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 
+import google_crc32c
 import numpy as np
 
 from t2r import files
 from t2r.compat import tf, tf1
+from t2r.compat.messages import as_os_errors
 from t2r.errors import DataError
 
 Patterns = files.PathLike | Sequence[files.PathLike]
@@ -53,7 +55,8 @@ def find_files(patterns: Patterns) -> list[str]:
         if files.exists(path):
             matches = [path]
         elif files.is_remote(path):
-            matches = tf.io.gfile.glob(path)
+            with as_os_errors(path):
+                matches = tf.io.gfile.glob(path)
         else:  # Not `path`: the working directory may have pattern characters in its name.
             matches = glob.glob(files.respell(os.path.expanduser(pattern)), recursive=True)
         paths = [file for match in sorted(matches) for file in _files_at(files.normalize(match))]
@@ -83,13 +86,8 @@ def _files_at(path: str) -> list[str]:
 
 
 def _masked_crc(data: bytes) -> int:
-    """TFRecord's checksum. Only for one 8-byte header a file, so it need not be fast."""
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
-    crc ^= 0xFFFFFFFF
+    """The checksum as a TFRecord file stores it: a CRC32C, rotated and offset."""
+    crc = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 

@@ -2,13 +2,14 @@
 
 import dataclasses
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import gin
+import tenacity
 
 from t2r.compat import HAS_OWN_ESTIMATOR, tf, tf1
-from t2r.compat.estimator import estimator
+from t2r.compat.estimator import Estimator, RunConfig, estimator
 from t2r.config.state import bound_value
 from t2r.errors import ConfigError
 from t2r.log import logger
@@ -29,20 +30,22 @@ _LONGEST_WAIT_SECONDS = 120
     module="t2r.training", allowlist=["use_tpu", "eval_on_tpu", "embedding_config_spec"]
 )
 def create_tpu_estimator(
-    model_fn: Callable[..., Any],
-    config: Any,
-    params: dict[str, Any],
+    model_fn: Callable[..., object],
+    config: RunConfig,
+    params: Mapping[str, object],
     use_tpu: bool = True,
     eval_on_tpu: bool = True,
-    embedding_config_spec: Any = None,
-) -> Any:
-    """The Estimator of a model whose `device_type` is 'tpu'.
+    embedding_config_spec: object = None,
+) -> Estimator:
+    """Makes the Estimator for a model whose `device_type` is 'tpu'.
 
     Args:
-        use_tpu: If not, `TPUEstimator` runs the model in this process, on its CPU or GPU.
-        eval_on_tpu: Whether a job that only evaluates uses the TPU. One that trains evaluates in
-            its own process, since a second session would reset the TPU.
-        embedding_config_spec: Passed to `TPUEstimator`, on TensorFlow 2.15.
+        use_tpu: Whether to use the TPU. If False, `TPUEstimator` runs the model in this process,
+            on its CPU or GPU.
+        eval_on_tpu: Whether a job that only evaluates uses the TPU. A job that also trains always
+            evaluates on its own CPU or GPU, since a second session would reset the TPU.
+        embedding_config_spec: The configuration of TPU embeddings, which is passed on to
+            `TPUEstimator`. It needs TensorFlow 2.15.
     """
     if embedding_config_spec is not None and not HAS_OWN_ESTIMATOR:
         raise ConfigError(
@@ -67,7 +70,7 @@ def create_tpu_estimator(
 
 def is_wanted(evaluating: bool = False) -> bool:
     """Whether the config leaves the TPU switched on."""
-    switches = ["use_tpu", *["eval_on_tpu"] * evaluating]
+    switches = ["use_tpu", "eval_on_tpu"] if evaluating else ["use_tpu"]
     return all(bound_value(create_tpu_estimator, name) in (None, True) for name in switches)
 
 
@@ -77,42 +80,61 @@ class TPURetries:
     """How long to wait for a TPU that is starting, or that another job is leaving.
 
     Args:
-        attempts: How often to try.
-        first_wait_secs: After the first failure. It doubles each time, up to two minutes.
-        timeout_secs: For one attempt.
+        attempts: How many times to try to reach the TPU.
+        first_wait_secs: The wait after the first failure. It doubles each time, up to two minutes.
+        timeout_secs: How long one attempt may take.
     """
 
     attempts: int = 6
     first_wait_secs: float = 5
     timeout_secs: float = 300
 
-    def run(self, action: Callable[[], T], goal: str, should_stop: Callable[[], Any] = bool) -> T:
-        attempt, wait = 1, self.first_wait_secs
-        while True:
-            try:
-                return action()
-            except _TRANSIENT as error:
-                cause = str(error).strip().partition("\n")[0]
-                if attempt >= self.attempts or should_stop():
-                    raise ConfigError(
-                        f"Could not {goal} in {attempt} attempts: {cause}\nCheck that it is "
-                        "running and that no other job has it, or raise TPURetries.attempts."
-                    ) from error
-                logger.warning("Could not %s (%s). Trying again in %g s.", goal, cause, wait)
-            deadline = time.monotonic() + wait
+    def run(
+        self, action: Callable[[], T], goal: str, should_stop: Callable[[], object] = lambda: False
+    ) -> T:
+        """Calls `action` until it succeeds. `goal` completes "Could not ..." in the messages."""
+
+        def warn(state: tenacity.RetryCallState) -> None:
+            cause = _first_line(state.outcome and state.outcome.exception())
+            wait = state.upcoming_sleep
+            logger.warning("Could not %s (%s). Trying again in %g s.", goal, cause, wait)
+
+        def sleep(seconds: float) -> None:
+            deadline = time.monotonic() + seconds
             while not should_stop() and (left := deadline - time.monotonic()) > 0:
                 time.sleep(min(left, 0.2))
-            attempt, wait = attempt + 1, min(2 * wait, _LONGEST_WAIT_SECONDS)
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_TRANSIENT),
+            stop=lambda state: state.attempt_number >= self.attempts or bool(should_stop()),
+            wait=tenacity.wait_exponential(self.first_wait_secs, max=_LONGEST_WAIT_SECONDS),
+            before_sleep=warn,
+            sleep=sleep,
+        )
+        try:
+            return retrying(action)
+        except tenacity.RetryError as error:
+            attempts, cause = error.last_attempt.attempt_number, error.last_attempt.exception()
+            raise ConfigError(
+                f"Could not {goal} in {attempts} attempts: {_first_line(cause)}\nCheck that it is "
+                "running and that no other job has it, or raise TPURetries.attempts."
+            ) from cause
+
+
+def _first_line(error: object) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 @gin.configurable(module="t2r.training")
-def find_tpu(name: str, zone: str | None = None, project: str | None = None) -> Any:
+def find_tpu(
+    name: str, zone: str | None = None, project: str | None = None
+) -> tf.distribute.cluster_resolver.ClusterResolver:
     """Asks Google Cloud for a TPU by name. `--tpu NAME` makes this the run config's `cluster`.
 
     Args:
         name: The TPU's name.
-        zone: By default this machine's.
-        project: By default this machine's.
+        zone: The TPU's Google Cloud zone; by default, this machine's.
+        project: The TPU's Google Cloud project; by default, this machine's.
     """
     resolver = tf.distribute.cluster_resolver.TPUClusterResolver
     try:
@@ -126,7 +148,7 @@ def find_tpu(name: str, zone: str | None = None, project: str | None = None) -> 
         ) from error
 
 
-def initialize(config: Any, master: str, should_stop: Callable[[], Any]) -> None:
+def initialize(config: RunConfig, master: str, should_stop: Callable[[], object]) -> None:
     """Returns once the TPU answers. The Estimator's own session would wait for it for ever."""
     retries = TPURetries()
     session_config = tf1.ConfigProto()
