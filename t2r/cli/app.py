@@ -2,14 +2,13 @@
 
 import argparse
 import io
-import logging
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 
 import t2r
 from t2r.cli import check, checkpoint, collect, data, export, report, rollout, train
+from t2r.compat.logs import quieten_tensorflow
 from t2r.errors import T2RError, did_you_mean
 
 _COMMANDS = (train, check, export, checkpoint, data, collect, rollout, report)
@@ -28,7 +27,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_verbose(parser: argparse.ArgumentParser) -> None:
-    """At every level, so that it may stand anywhere on the line."""
+    """Adds `--verbose` to every subcommand too, so that it may stand anywhere on the line."""
     parser.add_argument(
         "--verbose",
         action="store_true",
@@ -48,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # An accent must not lose the result.
     verbose = getattr(arguments, "verbose", False)
     if not verbose:
-        _quieten_tensorflow()
+        quieten_tensorflow()
     try:
         arguments.run(arguments)
     except KeyboardInterrupt:
@@ -85,15 +84,3 @@ def _cure_for(word: str, arguments: argparse.Namespace) -> str:
     if "gin_bindings" in arguments and "=" in word:
         return "Each binding needs the flag and quotes, as in: --gin_bindings \"DATA = 'demos'\""
     return f"A path with spaces needs quotes. {see_help}"
-
-
-def _quieten_tensorflow() -> None:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    warnings.filterwarnings("ignore", message="(?s).*deprecated|.*preserve tf.data options")
-    logging.getLogger("tensorflow").addFilter(_is_news)
-    logging.getLogger("absl").addFilter(lambda record: "Sanitizing" not in record.getMessage())
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    # TPUEstimator logs each error before it raises it.
-    return "deprecat" not in str(record.msg).lower() and record.module != "error_handling"

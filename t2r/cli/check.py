@@ -2,13 +2,12 @@
 
 import argparse
 import dataclasses
-from typing import Any
 
-from t2r.cli.options import add_command, add_gin_flags, check_gin_flags, show, table
+from t2r.cli.options import Subparsers, add_command, add_gin_flags, check_gin_flags, show, table
 from t2r.errors import ConfigError
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: Subparsers) -> None:
     parser = add_command(
         subparsers, "check", run, "Build a config's three graphs, and train nothing."
     )

@@ -3,16 +3,19 @@
 import argparse
 import datetime
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 from t2r import files
-from t2r.cli.options import add_command, show, table
+from t2r.cli.options import Subparsers, add_command, show, table
 from t2r.errors import CheckpointError
+
+if TYPE_CHECKING:
+    from t2r.checkpoints.reader import Reader
 
 _PATH = "a folder, a prefix, an .index or .data file, or a SavedModel"
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: Subparsers) -> None:
     summary = "List, show, verify, compare and convert checkpoints."
     parser = subparsers.add_parser("checkpoint", help=summary, description=summary)
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
@@ -35,7 +38,7 @@ def add_parser(subparsers: Any) -> None:
     )
 
 
-def _open(path: str) -> Any:
+def _open(path: str) -> "Reader":
     from t2r.checkpoints.folder import resolve
     from t2r.checkpoints.reader import Reader
 

@@ -1,13 +1,12 @@
 """`t2r collect`."""
 
 import argparse
-from typing import Any
 
 from t2r.cli.environment import add_flags, environment_and_policy, given
-from t2r.cli.options import add_command, show
+from t2r.cli.options import Subparsers, add_command, show
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: Subparsers) -> None:
     parser = add_command(
         subparsers, "collect", run, "Record a policy's episodes into an episode store."
     )

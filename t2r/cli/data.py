@@ -4,8 +4,9 @@ import argparse
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from t2r.cli.options import Subparsers, table
 from t2r.log import logger
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ _REASONS_SHOWN = 3
 _SPEC_OPTIONS = ("name", "data_format", "is_sequence", "is_optional", "varlen_default_value")
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: Subparsers) -> None:
     about = "Convert and describe episodes."
     data = subparsers.add_parser("data", help=about, description=about)
     commands = data.add_subparsers(metavar="COMMAND", required=True)
@@ -95,24 +96,31 @@ def _as_text(summary: "Summary") -> Iterator[str]:
         yield f"{_count(summary.episodes, 'episode')}, {_count(summary.steps, 'step')}{splits}"
     for heading, features in (("key", summary.features), ("metadata", summary.metadata)):
         if features:
-            rows = [[heading, "dtype", "shape", "mean", "std", "min", "max"]]
-            rows += [[key, *_cells(feature)] for key, feature in features.items()]
-            widths = [max(len(row[i]) for row in rows if len(row) > i + 1) for i in range(6)]
             yield ""
-            yield from ("  ".join(map(str.ljust, row, [*widths, 0])).rstrip() for row in rows)
+            yield _feature_table(heading, features)
 
 
-def _cells(feature: "FeatureSummary") -> list[str]:
+def _feature_table(heading: str, features: Mapping[str, "FeatureSummary"]) -> str:
+    # The figures are laid out first, so that an example of text can span their four columns.
+    figures = table([("mean", "std", "min", "max"), *map(_figures, features.values())]).split("\n")
+    rows = [(heading, "dtype", "shape", figures[0])]
+    for (key, feature), line in zip(features.items(), figures[1:], strict=True):
+        spec, example = feature.spec, (feature.example or b"")[:60].decode(errors="replace")
+        dtype = f"{spec.dtype.name} {spec.data_format or ''}".strip()
+        rows.append((key, dtype, str(tuple(spec.shape)), line or repr(example)))
+    return table(rows)
+
+
+def _figures(feature: "FeatureSummary") -> list[str]:
     """Where a key has several columns, the mean and the deviation are shown as spans."""
-    spec, statistics = feature.spec, feature.statistics
-    cells = [f"{spec.dtype.name} {spec.data_format or ''}".strip(), str(tuple(spec.shape))]
+    statistics = feature.statistics
     if not statistics.count:
-        return [*cells, repr((feature.example or b"")[:60].decode(errors="replace"))]
-    for values in (statistics.mean, statistics.variance**0.5):
-        cells.append(
-            " to ".join(dict.fromkeys(f"{end:.4g}" for end in (values.min(), values.max())))
-        )
-    return [*cells, f"{statistics.minimum.min():.4g}", f"{statistics.maximum.max():.4g}"]
+        return ["", "", "", ""]
+    spans = [
+        " to ".join(dict.fromkeys(f"{end:.4g}" for end in (values.min(), values.max())))
+        for values in (statistics.mean, statistics.variance**0.5)
+    ]
+    return [*spans, f"{statistics.minimum.min():.4g}", f"{statistics.maximum.max():.4g}"]
 
 
 def _as_gin(summary: "Summary") -> Iterator[str]:
@@ -133,7 +141,7 @@ def _as_gin(summary: "Summary") -> Iterator[str]:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _splits(splits: Mapping[str, int]) -> str:

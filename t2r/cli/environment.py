@@ -5,10 +5,15 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from t2r.cli.options import add_environment_flags, positive
 from t2r.errors import ConfigError
+
+if TYPE_CHECKING:
+    import gymnasium
+
+    from t2r.policies import Policy
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +48,7 @@ def given(arguments: argparse.Namespace, name: str) -> dict[str, Any]:
 @contextlib.contextmanager
 def environment_and_policy(
     arguments: argparse.Namespace, render: bool = False
-) -> Iterator[tuple[Any, Any]]:
+) -> Iterator[tuple["gymnasium.Env", "Policy"]]:
     if arguments.image_size and not arguments.camera:
         raise ConfigError("--image_size is the size of a camera's image. Add --camera.")
     from t2r.collect import make_environment

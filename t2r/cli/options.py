@@ -3,11 +3,18 @@
 import argparse
 import json
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from t2r.errors import require_count
+
+Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
-def add_command(subparsers: Any, name: str, run: Any, summary: str) -> argparse.ArgumentParser:
+def add_command(
+    subparsers: Subparsers, name: str, run: Callable[[argparse.Namespace], None], summary: str
+) -> argparse.ArgumentParser:
+    """Adds a command that takes `--json`, and returns its parser."""
     parser = subparsers.add_parser(name, help=summary, description=summary)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.set_defaults(run=run)
@@ -49,16 +56,18 @@ def add_environment_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def positive(text: str) -> int:
-    if not text.strip().isdigit() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
-    return int(text)
+    try:
+        return require_count(int(text), "the flag")
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}") from None
 
 
-def show(arguments: argparse.Namespace, result: dict[str, Any], text: str) -> None:
+def show(arguments: argparse.Namespace, result: Mapping[str, object], text: str) -> None:
+    """Prints `text` or, with `--json`, `result`."""
     print(json.dumps(_without_nan(result), indent=2) if arguments.json else text)
 
 
-def _without_nan(value: Any) -> Any:
+def _without_nan(value: object) -> object:
     """JSON has no NaN or infinity, so they become null."""
     if isinstance(value, dict):
         return {key: _without_nan(each) for key, each in value.items()}
@@ -68,6 +77,8 @@ def _without_nan(value: Any) -> Any:
 
 
 def table(rows: Iterable[Sequence[object]]) -> str:
+    """Left-aligned columns, each cell exactly as `str` gives it."""
+    from tabulate import tabulate  # Imported late, to keep `t2r --help` quick.
+
     cells = [[str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return tabulate(cells, tablefmt="plain", disable_numparse=True, preserve_whitespace=True)

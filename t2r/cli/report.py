@@ -2,12 +2,11 @@
 
 import argparse
 import dataclasses
-from typing import Any
 
-from t2r.cli.options import add_command, show
+from t2r.cli.options import Subparsers, add_command, show
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: Subparsers) -> None:
     parser = add_command(
         subparsers, "report", run, "Write one HTML page on a run, or on several side by side."
     )

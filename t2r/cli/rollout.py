@@ -2,14 +2,13 @@
 
 import argparse
 import dataclasses
-from typing import Any
 
 from t2r import files
 from t2r.cli.environment import add_flags, environment_and_policy, given
-from t2r.cli.options import add_command, positive, show, table
+from t2r.cli.options import Subparsers, add_command, positive, show, table
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: Subparsers) -> None:
     parser = add_command(
         subparsers, "rollout", run, "Run a policy in an environment, and score it."
     )
