@@ -1,6 +1,7 @@
 """Between the name-based checkpoints of graph mode and the object-based ones of TensorFlow 2."""
 
 import collections
+from collections.abc import Container
 
 from t2r import files
 from t2r.checkpoints import folder, names, writing
@@ -47,7 +48,9 @@ def _plain_names(reader: Reader) -> dict[str, str]:
     }
 
 
-def _attach(root: tf.train.Checkpoint, name: str, variable: tf.Variable, taken: dict) -> None:
+def _attach(
+    root: tf.train.Checkpoint, name: str, variable: tf.Variable, taken: Container[str]
+) -> None:
     """Each scope becomes an object: 'dense/kernel' restores into `Checkpoint(dense=layer)`."""
     node, parts = root, name.split("/")
     for depth, part in enumerate(parts[:-1]):
@@ -60,4 +63,4 @@ def _attach(root: tf.train.Checkpoint, name: str, variable: tf.Variable, taken: 
     else:
         depth = len(parts) - 1
     attribute = "/".join(parts[depth:])
-    setattr(node, attribute + "_" * hasattr(type(node), attribute), variable)
+    setattr(node, f"{attribute}_" if hasattr(type(node), attribute) else attribute, variable)

@@ -16,6 +16,8 @@ _MOST_LINES = 20
 
 @dataclasses.dataclass(frozen=True)
 class Difference:
+    """Compares the tensors that a model has with those that a checkpoint has stored."""
+
     model: Entries
     stored: Entries
 
@@ -66,7 +68,8 @@ class Difference:
                 old_parts.pop()
                 new_parts.pop()
             is_scope = len(old_parts) <= old.count("/")
-            source, target = ("/".join(parts) + "/" * is_scope for parts in (old_parts, new_parts))
+            end = "/" if is_scope else ""
+            source, target = "/".join(old_parts) + end, "/".join(new_parts) + end
             anchor = "^" if any(source in name[1:] for name in self.stored) else ""
             rules[anchor + re.escape(source) + ("" if is_scope else "$")] = target
         return f"default_init_from_checkpoint_fn.rename = {rules!r}" if rules else None
@@ -107,15 +110,15 @@ def _in_layer_order(some: Iterable[str]) -> list[str]:
 
 
 def fold(some: Collection[str], everything: Collection[str]) -> list[tuple[str, str]]:
-    """The names that are no slot of another of them, each with words that count its slots."""
+    """Drops each optimizer slot whose variable is listed. Returns (name, words on its slots)."""
     listed = set(some)
     owners = {name: names.owner_of(name, everything) for name in some}
     slots = collections.Counter(owner for owner in owners.values() if owner in listed)
-    return [
-        (name, f", and its {n} optimizer slot{'s' * (n > 1)}" if (n := slots[name]) else "")
-        for name in some
-        if owners[name] not in listed
-    ]
+    return [(name, _and_slots(slots[name])) for name in some if owners[name] not in listed]
+
+
+def _and_slots(count: int) -> str:
+    return f", and its {count} optimizer {'slot' if count == 1 else 'slots'}" if count else ""
 
 
 def shorten(lines: list[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from t2r import files
 from t2r.checkpoints import folder, writing
@@ -10,23 +9,25 @@ from t2r.checkpoints.difference import Difference
 from t2r.checkpoints.reader import Entry, Reader
 from t2r.checkpoints.renaming import Rules, map_names
 from t2r.compat import tf, tf1
+from t2r.compat.types import Optimizer
 from t2r.compat.variables import optimizer_state
 from t2r.errors import CheckpointError, ConfigError
 
 Variables = Mapping[str, tf.Variable] | Iterable[tf.Variable]
+Optimizers = Iterable[Optimizer | tuple[Optimizer, Iterable[tf.Variable]]]
 
 
 def save_variables(
-    prefix: files.PathLike, variables: Variables, optimizers: Iterable[Any] = ()
+    prefix: files.PathLike, variables: Variables, optimizers: Optimizers = ()
 ) -> str:
     """Writes an ordinary name-based checkpoint, atomically, and returns its prefix.
 
     Args:
-        prefix: Such as 'run/model.ckpt-100'.
-        variables: Saved under their own names, or under a mapping's keys.
-        optimizers: Each is a `tf.compat.v1.train` optimizer, which trains all the trainable
-            variables, or a pair of one and its variables. Give them in the order in which a
-            graph applies them, since that numbers their state.
+        prefix: The checkpoint's path without a file extension, such as 'run/model.ckpt-100'.
+        variables: The variables to save: a list, to use their own names, or a dict by name.
+        optimizers: The `tf.compat.v1.train` optimizers whose state to save too. For one that
+            trains only some variables, give the pair (optimizer, variables). List them in the
+            order in which a graph applies them, since the names of their state depend on it.
     """
     prefix = files.normalize(prefix)
     files.require_checkpoint_path(prefix)
@@ -38,12 +39,18 @@ def save_variables(
 def restore_variables(
     checkpoint: files.PathLike,
     variables: Variables,
-    optimizers: Iterable[Any] = (),
+    optimizers: Optimizers = (),
     rename: Rules | None = None,
 ) -> None:
-    """Loads what `save_variables` or a training run wrote; all of it, or on an error none.
+    """Loads what `save_variables` or a training run wrote. On an error, no variable changes.
 
     The optimizers' state is created first, so the files are not needed once this returns.
+
+    Args:
+        checkpoint: A folder, a prefix, one of a checkpoint's files, or a SavedModel.
+        variables: The variables to set: a list, to use their own names, or a dict by name.
+        optimizers: The optimizers whose state to load too, as for `save_variables`.
+        rename: Maps regular expressions on the checkpoint's names to their replacements.
     """
     named = _named(variables, optimizers)
     reader = Reader(folder.resolve(checkpoint))
@@ -62,14 +69,16 @@ def restore_variables(
         variable.assign(values[name])
 
 
-def _named(variables: Any, optimizers: Iterable[Any]) -> dict[str, tf.Variable]:
-    if not isinstance(variables, Mapping):
-        pairs = [(variable.name.removesuffix(":0"), variable) for variable in variables]
+def _named(variables: Variables, optimizers: Optimizers) -> dict[str, tf.Variable]:
+    if isinstance(variables, Mapping):
+        named = dict(variables)
+    else:
+        listed: list[tf.Variable] = list(variables)
+        pairs = [(variable.name.removesuffix(":0"), variable) for variable in listed]
         counts = collections.Counter(name for name, _ in pairs)
         if twice := [name for name, count in counts.items() if count > 1]:
             raise ConfigError(f"Several variables are named {twice}. Pass a dict of unique names.")
-        variables = dict(pairs)
-    named = dict(variables)
+        named = dict(pairs)
     name_of = {variable.ref(): name for name, variable in named.items()}
     trainable = [variable for variable in named.values() if variable.trainable]
     for item in optimizers:

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
 
+from t2r.compat import tf
 from t2r.errors import ConfigError, did_you_mean
 
 AVERAGE = "/ExponentialMovingAverage"
@@ -21,7 +21,7 @@ _COUNTER = re.compile(
 _SLOT = re.compile(r"(.+?)(/part_\d+|/t_\d+)?/[A-Z][\w-]*")
 _KERAS_SLOT = re.compile(r"training(?:_\d+)?/[A-Z]\w*/(.+)()/\w+")
 
-VariableFilter = Callable[[Any], bool] | str | Collection[str]
+VariableFilter = Callable[[tf.Variable], bool] | str | Collection[str]
 
 
 def owner_of(name: str, names: Collection[str]) -> str | None:
@@ -47,7 +47,9 @@ def compile_pattern(pattern: str, setting: str) -> re.Pattern[str]:
         ) from None
 
 
-def select(variables: Iterable[Any], chooser: VariableFilter | None, setting: str) -> list[Any]:
+def select(
+    variables: Iterable[tf.Variable], chooser: VariableFilter | None, setting: str
+) -> list[tf.Variable]:
     """The variables that a predicate, or any of some regular expressions, chooses."""
     variables = list(variables)
     if chooser is None:

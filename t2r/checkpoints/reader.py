@@ -5,7 +5,6 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -23,6 +22,8 @@ _READ_ERRORS = (tf.errors.OpError, RuntimeError, IndexError, ValueError)
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
+    """The shape and dtype of one tensor in a checkpoint."""
+
     shape: tf.TensorShape
     dtype: tf.DType
 
@@ -66,7 +67,7 @@ class Reader:
             ) from error
         return np.asarray(value, self.entries[name].dtype.as_numpy_dtype)
 
-    def _get(self, name: str) -> Any:
+    def _get(self, name: str) -> object:
         try:
             return self._reader.get_tensor(name)
         except tf.errors.UnimplementedError:  # A partitioned variable in a single-file checkpoint.
@@ -138,5 +139,5 @@ def is_finite(value: np.ndarray) -> bool:
 
 
 def is_usable(value: np.ndarray, may_be_infinite: bool) -> bool:
-    """NaN never is. Infinity can be, in state such as a running minimum."""
+    """Whether a value is fit to keep. Some state, such as a running minimum, may be infinite."""
     return is_finite(value) or (may_be_infinite and not np.isnan(value).any())

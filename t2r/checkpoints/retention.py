@@ -10,27 +10,25 @@ from typing import Protocol, runtime_checkable
 import gin
 
 from t2r.checkpoints.folder import Checkpoint
-from t2r.errors import ConfigError, did_you_mean
+from t2r.errors import ConfigError, did_you_mean, require_positive
 
 
 @runtime_checkable
 class KeepRule(Protocol):
     def keep(self, checkpoints: Sequence[Checkpoint], run_started: float) -> Iterable[Checkpoint]:
-        """Chooses among `checkpoints`, which are oldest first."""
-
-
-def _positive(value: float, setting: str) -> float:
-    if not isinstance(value, int | float) or value <= 0:
-        raise ConfigError(f"{setting} must be a number above 0; got {value!r}.")
-    return value
+        """Returns those of `checkpoints` to keep. They are given oldest first."""
 
 
 @gin.configurable(module="t2r.checkpoints")
 class KeepLast:
-    """The newest `count` checkpoints."""
+    """A rule that keeps the newest checkpoints.
+
+    Args:
+        count: How many checkpoints to keep.
+    """
 
     def __init__(self, count: int = 5) -> None:
-        self._count = int(_positive(count, "KeepLast.count"))
+        self._count = int(require_positive(count, "KeepLast.count"))
 
     def keep(self, checkpoints: Sequence[Checkpoint], run_started: float) -> Iterable[Checkpoint]:
         return checkpoints[-self._count :]
@@ -38,13 +36,19 @@ class KeepLast:
 
 @gin.configurable(module="t2r.checkpoints")
 class KeepEvery:
-    """The first checkpoint at or after each multiple of `steps`, or of `hours` since the start."""
+    """A rule that keeps checkpoints at a regular interval. Set either `steps` or `hours`.
+
+    Args:
+        steps: Keeps the first checkpoint at or after each multiple of this many steps.
+        hours: Keeps the first checkpoint after each multiple of this many hours since the run
+            first started.
+    """
 
     def __init__(self, steps: int | None = None, hours: float | None = None) -> None:
         if (steps is None) == (hours is None):
             raise ConfigError("KeepEvery needs either steps or hours, and not both.")
         self._by_step = steps is not None
-        self._period = _positive(steps or (hours or 0) * 3600, "KeepEvery's steps or hours")
+        self._period = require_positive(steps or (hours or 0) * 3600, "KeepEvery's steps or hours")
 
     def keep(self, checkpoints: Sequence[Checkpoint], run_started: float) -> Iterable[Checkpoint]:
         reached = 0.0
@@ -57,12 +61,18 @@ class KeepEvery:
 
 @gin.configurable(module="t2r.checkpoints")
 class KeepBest:
-    """The best `count` checkpoints by an evaluation metric, and those that await evaluation."""
+    """A rule that keeps the checkpoints that evaluated best, and those not yet evaluated.
+
+    Args:
+        count: How many of the best checkpoints to keep.
+        metric: The evaluation metric that ranks them. The lower loss settles a tie.
+        higher_is_better: Whether a higher value of the metric is better, as for a success rate.
+    """
 
     def __init__(
         self, count: int = 1, metric: str = "loss", higher_is_better: bool = False
     ) -> None:
-        self._count = int(_positive(count, "KeepBest.count"))
+        self._count = int(require_positive(count, "KeepBest.count"))
         self._metric = metric
         self._higher_is_better = higher_is_better
 
@@ -77,7 +87,7 @@ class KeepBest:
 
 
 def rank(metrics: Mapping[str, float], metric: str, higher_is_better: bool) -> tuple[float, float]:
-    """The lower the better. The loss settles a tie, as between two success rates of 100%."""
+    """A key that sorts the best first. The loss settles a tie, as between two perfect scores."""
     value, loss = metrics.get(metric, math.nan), metrics.get("loss", math.nan)
     if not math.isfinite(value):
         return math.inf, math.inf

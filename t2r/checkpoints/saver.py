@@ -12,6 +12,7 @@ from t2r.checkpoints.difference import Difference
 from t2r.checkpoints.reader import Entries, Entry, Reader
 from t2r.compat import tf, tf1
 from t2r.compat.graphs import ancestors
+from t2r.compat.types import Saver, Scaffold, Session
 from t2r.errors import CheckpointError, ModelError
 from t2r.log import logger
 
@@ -32,7 +33,7 @@ class Saved:
         shape = tf.TensorShape(sizes) if self.slice_spec else self.tensor.shape
         return Entry(shape, self.tensor.dtype.base_dtype)
 
-    def holding(self, value: Any) -> tuple[str, str, np.ndarray]:
+    def holding(self, value: object) -> tuple[str, str, np.ndarray]:
         """An item for `write_checkpoint`."""
         return self.name, self.slice_spec, np.asarray(value, self.tensor.dtype.as_numpy_dtype)
 
@@ -45,7 +46,7 @@ def _texts(constant: tf.Tensor) -> list[str]:
     return [text.decode() for text in tf.make_ndarray(constant.op.get_attr("value"))]
 
 
-def saved_tensors(saver: Any, graph: tf.Graph) -> list[Saved]:
+def saved_tensors(saver: "Saver | CheckedSaver", graph: tf.Graph) -> list[Saved]:
     """What a built Saver writes, read off its ops."""
     return [
         Saved(*parts)
@@ -54,7 +55,7 @@ def saved_tensors(saver: Any, graph: tf.Graph) -> list[Saved]:
     ]
 
 
-def registered_saver(scaffold: Any) -> Any:
+def registered_saver(scaffold: Scaffold) -> Saver | None:
     """The Saver that a scaffold or the `SAVERS` collection holds, or None."""
     savers = [scaffold.saver] if scaffold.saver else tf1.get_collection(tf1.GraphKeys.SAVERS)
     if len(savers) > 1 or (savers and not hasattr(savers[0], "saver_def")):
@@ -71,10 +72,12 @@ class CheckedSaver:
         resuming: Whether training goes on from here, and would drop weights that are left unused.
     """
 
-    def __init__(self, saver: Any, averaged: bool = False, resuming: bool = False) -> None:
+    def __init__(
+        self, saver: "Saver | CheckedSaver", averaged: bool = False, resuming: bool = False
+    ) -> None:
         if isinstance(saver, CheckedSaver):
             saver, averaged = saver._saver, averaged or saver._averaged
-        self._saver: Any = saver
+        self._saver: Saver = saver
         self._averaged: bool = averaged
         self._resuming = resuming
 
@@ -102,12 +105,14 @@ class CheckedSaver:
             raise _misfit(reader.prefix, difference)
         return sources
 
-    def restore(self, sess: Any, save_path: str) -> None:
+    def restore(self, sess: Session, save_path: str) -> None:
         reader = Reader(tf.compat.as_str(save_path))
         sources = self.check(sess.graph, reader)
         self._tell_of_changes(reader, sources)
         definition = self.saver_def
-        feed: dict[Any, Any] = {definition.filename_tensor_name: reader.prefix}
+        feed: dict[str | tf.Tensor, str | list[str]] = {
+            definition.filename_tensor_name: reader.prefix
+        }
         for op in _ops_behind(sess.graph, definition.restore_op_name, "RestoreV2"):
             feed[op.inputs[1]] = [sources[name] for name in _texts(op.inputs[1])]
         try:

@@ -3,7 +3,6 @@
 import dataclasses
 import weakref
 from collections.abc import Mapping
-from typing import Any
 
 import gin
 
@@ -20,7 +19,9 @@ Variables = Mapping[str, list[tf.Variable]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class LoadedSource:
+    """What a warm start takes from one checkpoint."""
+
     checkpoint: str
     loaded: dict[str, str]  # From the model's name to the source's.
     unused: list[str]
@@ -30,7 +31,7 @@ class Source:
 class Report:
     """What the warm start of one graph does."""
 
-    sources: list[Source]
+    sources: list[LoadedSource]
     fresh: list[str]
 
     def text(self, whole: bool) -> str:
@@ -48,7 +49,7 @@ class Report:
         return "\n".join([*lines, *group("fresh", self.fresh)])
 
 
-_sources: weakref.WeakKeyDictionary[tf.Graph, list[Source]] = weakref.WeakKeyDictionary()
+_sources: weakref.WeakKeyDictionary[tf.Graph, list[LoadedSource]] = weakref.WeakKeyDictionary()
 
 
 def report() -> Report | None:
@@ -72,13 +73,16 @@ def default_init_from_checkpoint_fn(
     """Makes the variables of the default graph start from a checkpoint's values.
 
     Args:
-        checkpoint: A folder, a prefix, one of a checkpoint's files, or a SavedModel.
-        allow_partial_restore: Leaves fresh what the source lacks or has in another shape.
-        filter_restorables_fn: Chooses among the model's variables: a function of a variable, or
-            regular expressions on its name.
-        rename: Regular expressions on the source's names, and what replaces each.
-        use_moving_averages: Loads the source's averaged weights instead of its raw ones.
-        load_optimizer_state: Also loads the optimizer's state and the global step.
+        checkpoint: The source of the values: a folder, a prefix, one of a checkpoint's files, or
+            a SavedModel.
+        allow_partial_restore: Whether a variable that the source lacks, or has in another shape,
+            keeps its own initializer. If False, such a variable is an error.
+        filter_restorables_fn: Which of the model's variables to load: a function that takes a
+            variable and returns a bool, or regular expressions on its name. By default, all.
+        rename: Maps regular expressions on the source's names to their replacements, for
+            variables that the model names differently.
+        use_moving_averages: Whether to load the source's averaged weights instead of its raw ones.
+        load_optimizer_state: Whether to load the optimizer's state and the global step too.
     """
     if checkpoint is None:
         raise ConfigError("Set default_init_from_checkpoint_fn.checkpoint to the source's path.")
@@ -115,10 +119,10 @@ def default_init_from_checkpoint_fn(
     ]
     if use_moving_averages:
         loaded = _with_averages(reader, loaded)
-    _load(reader, wanted, Source(reader.prefix, loaded, unused))
+    _load(reader, wanted, LoadedSource(reader.prefix, loaded, unused))
 
 
-def _variables() -> tuple[dict[str, Any], dict[str, Any]]:
+def _variables() -> tuple[dict[str, list[tf.Variable]], dict[str, list[tf.Variable]]]:
     """The default graph's variables by name: (weights and statistics, training state)."""
     own = {variable.ref() for variable in tf1.get_collection(names.RUN_STATE)}
     everything = by_checkpoint_name(v for v in tf1.global_variables() if v.ref() not in own)
@@ -158,7 +162,7 @@ def _with_averages(reader: Reader, loaded: dict[str, str]) -> dict[str, str]:
     return loaded | averages
 
 
-def _load(reader: Reader, variables: Variables, source: Source) -> None:
+def _load(reader: Reader, variables: Variables, source: LoadedSource) -> None:
     earlier = _sources.setdefault(tf1.get_default_graph(), [])
     for other in earlier:
         if twice := sorted(other.loaded.keys() & source.loaded.keys()):

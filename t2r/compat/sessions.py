@@ -1,11 +1,14 @@
 """The shortest way from Python into a session."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
-from tensorflow.core.protobuf import config_pb2
+from tensorflow.core.protobuf import config_pb2, meta_graph_pb2
 
 from t2r.compat.types import Session
+
+SignatureDef: TypeAlias = meta_graph_pb2.SignatureDef
 
 
 def make_callable(

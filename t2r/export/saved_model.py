@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from t2r.checkpoints.difference import shorten
 from t2r.checkpoints.reader import is_usable
 from t2r.compat import tf, tf1
 from t2r.compat.messages import cause_of
+from t2r.compat.sessions import SignatureDef
 from t2r.errors import NonFiniteError
 from t2r.export.graph import build_serving_graph
 from t2r.export.signatures import Request, TaskSignatures
@@ -21,7 +21,7 @@ from t2r.models.parts import Model, parts_of
 
 
 class SavedModelWriter:
-    """Holds the serving graph and a session. `with_records` adds the `tf_example` signature."""
+    """Exports checkpoints of one model. `with_records` adds the `tf_example` signature."""
 
     def __init__(
         self, model: Model, optional_features: Collection[str], with_records: bool = True
@@ -30,7 +30,7 @@ class SavedModelWriter:
             part.name: TaskSignatures(part.name, is_first=number == 0)
             for number, part in enumerate(parts_of(model))
         }
-        self._signatures: dict[str, Any] = {}
+        self._signatures: dict[str, SignatureDef] = {}
         self._files: dict[str, bytes] = {}
         with tf.Graph().as_default():
             parsers = {name: task.parsed_or_fed for name, task in self._tasks.items()}

@@ -1,10 +1,11 @@
 """The signatures of one task in a SavedModel, and the requests that warm them up."""
 
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from t2r.compat import tf, tf1
+from t2r.compat.sessions import SignatureDef
 from t2r.data.records.encoding import encode_example
 from t2r.data.records.parsing import fields_by_dataset, parse_records
 from t2r.errors import SpecError
@@ -17,10 +18,15 @@ from t2r.specs.make import op_name
 _RECORDS = "tf_example"
 
 Request = dict[str, np.ndarray]
+T = TypeVar("T")
 
 
 class TaskSignatures:
-    """An ordinary model is one task, named ''. The first task answers to the plain names too."""
+    """Builds the signatures of one task. An ordinary model is a single task, named ''.
+
+    The first task's signatures are also exported without its name, as `serving_default` and
+    `tf_example`.
+    """
 
     def __init__(self, task: str, is_first: bool) -> None:
         self._task, self._is_first = task, is_first
@@ -43,7 +49,7 @@ class TaskSignatures:
             for key, tensor in parse_records(specs, self._records).items()
         )
 
-    def definitions(self, graph: PredictGraph) -> dict[str, Any]:
+    def definitions(self, graph: PredictGraph) -> dict[str, SignatureDef]:
         records = {_record_input(key): tensor for key, tensor in self._records.items()}
         signature = tf1.saved_model.predict_signature_def
         signatures = {DEFAULT_SIGNATURE: signature(graph.inputs, graph.outputs)}
@@ -67,7 +73,7 @@ class TaskSignatures:
             }
         return self._renamed(requests)
 
-    def _renamed(self, values: dict[str, Any]) -> dict[str, Any]:
+    def _renamed(self, values: dict[str, T]) -> dict[str, T]:
         return {name: value for own, value in values.items() for name in self._names(own)}
 
     def _names(self, own: str) -> list[str]:

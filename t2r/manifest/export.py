@@ -26,7 +26,7 @@ class TaskSpecs:
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
-    """With several `tasks`, the specs outside them are the first task's."""
+    """Describes an export. For a multi-task model, the top-level specs are the first task's."""
 
     feature_spec: Specs
     label_spec: Specs

@@ -18,7 +18,7 @@ class StoredSpec:
     is_extracted: bool = False
     data_format: str | None = None
     dataset_key: str = ""
-    varlen_default_value: Any = None
+    varlen_default_value: float | str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(self.shape))

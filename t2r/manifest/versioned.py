@@ -1,13 +1,14 @@
 """JSON files that carry a format version."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from t2r import files
 from t2r.errors import T2RError
 
 
-def write_versioned(path: str, version: int, content: dict[str, Any]) -> None:
+def write_versioned(path: str, version: int, content: Mapping[str, object]) -> None:
     text = json.dumps({"format_version": version, **content}, indent=2, ensure_ascii=False)
     files.write_atomically(path, text + "\n")
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from t2r.report.run import Run
+from t2r.report.run import ShownRun
 from t2r.report.series import TRAIN, Series
 
 _COLOURS = ("#2563c9", "#e0700f", "#14936b", "#c9366b", "#7d55c7", "#8a6d1d", "#1b9db8", "#55606e")
@@ -41,7 +41,7 @@ class Chart:
         return self.metric.rpartition("/")[2] == "success_rate"
 
 
-def arrange(runs: Sequence[Run], notes: list[str]) -> list[Chart]:
+def arrange(runs: Sequence[ShownRun], notes: list[str]) -> list[Chart]:
     charts = _of_one(runs[0]) if len(runs) == 1 else _of_several(runs)
     charts.sort(key=_rank)
     if rest := [f"{each.metric} {each.source}".strip() for each in charts[_MOST_CHARTS:]]:
@@ -52,7 +52,7 @@ def arrange(runs: Sequence[Run], notes: list[str]) -> list[Chart]:
     return charts[:_MOST_CHARTS]
 
 
-def _of_one(run: Run) -> list[Chart]:
+def _of_one(run: ShownRun) -> list[Chart]:
     """A chart for each metric, with a line for training and for each evaluation."""
     trained = {each.metric for each in run.series if each.source == TRAIN}
     restarts = {_COLOURS[-1]: [start.step for start in run.starts[1:]]}
@@ -62,12 +62,12 @@ def _of_one(run: Run) -> list[Chart]:
         of_task = f"{each.source.removeprefix('eval_')}/{each.metric}"
         metric = of_task if each.source != TRAIN and of_task in trained else each.metric
         chart = charts.setdefault(metric, Chart(metric, "", restarts=restarts))
-        number = len(chart.lines) + (each.source != TRAIN and metric not in trained)
+        number = len(chart.lines) + (0 if metric in trained else 1)  # Pen 0 is for training.
         chart.lines.append(Line(each.source, pen(number), each))
     return list(charts.values())
 
 
-def _of_several(runs: Sequence[Run]) -> list[Chart]:
+def _of_several(runs: Sequence[ShownRun]) -> list[Chart]:
     """A chart for each metric of each source, with a line for each run."""
     charts: dict[tuple[str, str], Chart] = {}
     for number, run in enumerate(runs):

@@ -15,10 +15,11 @@ from t2r.report.series import Series, make_series
 def from_events(
     folder: str, source: str, starts: Sequence[Start], notes: list[str]
 ) -> tuple[list[Series], list[Start]]:
-    """Returns the scalars, and `starts` or else those that the Estimator logged."""
+    """Returns the scalars, and the starts: those given or, if none, those in the events."""
     rows, logged = collections.defaultdict(list), []
     for path in (os.path.join(folder, n) for n in files.list_dir(folder) if ".tfevents." in n):
         try:
+            # TensorBoard's loader wraps the same reader, but stops at damage without telling.
             for event in tf1.train.summary_iterator(path):
                 if event.session_log.status == tf1.SessionLog.START:  # At the step that follows.
                     logged.append(Start(max(event.step - 1, 0), event.wall_time, [], []))

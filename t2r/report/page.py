@@ -15,7 +15,7 @@ from t2r import files
 from t2r.errors import ConfigError
 from t2r.log import logger
 from t2r.report import charts, plot, scores, settings, videos
-from t2r.report.run import Run, read_runs
+from t2r.report.run import ShownRun, read_runs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +32,10 @@ def write_report(
     """Writes one self-contained HTML page on a run, or on several side by side.
 
     It only reads the runs, which may be in progress, and imports nothing that their configs name.
+
+    Args:
+        model_dirs: A run directory, or several to compare.
+        output: The HTML file to write.
     """
     given = [model_dirs] if isinstance(model_dirs, str | os.PathLike) else model_dirs
     folders = list(dict.fromkeys(map(files.normalize, given)))
@@ -58,7 +62,7 @@ def write_report(
     return Written(path, len(content), summaries, notes)
 
 
-def _render(runs: Sequence[Run], notes: list[str]) -> str:
+def _render(runs: Sequence[ShownRun], notes: list[str]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("t2r.report", "."),
         autoescape=True,

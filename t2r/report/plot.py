@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 from matplotlib import ticker
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -83,7 +84,7 @@ def draw(chart: Chart, last_step: int) -> Picture:
 
 @dataclasses.dataclass(frozen=True)
 class _Curve:
-    axes: Any
+    axes: Axes
     pen: Pen
     slice_width: float
     is_sparse: bool
@@ -94,13 +95,24 @@ class _Curve:
         style: dict[str, Any] = {"color": colour, "alpha": alpha}
         if not drawable.all():
             bad = steps[~drawable][self._slices(steps[~drawable])]
-            top = {"transform": axes.get_xaxis_transform(), "clip_on": False}
-            axes.plot(bad, np.ones(len(bad)), "x", ms=4, gid=f"{name}-nan", **top, **style)
+            top = axes.get_xaxis_transform()
+            axes.plot(
+                bad,
+                np.ones(len(bad)),
+                "x",
+                ms=4,
+                gid=f"{name}-nan",
+                transform=top,
+                clip_on=False,
+                **style,
+            )
         if not self.is_sparse and len(steps) > 2 * len(slices := self._slices(steps)):
             steps, low, values, high = _condense(steps, values, slices)
             # The band's edge keeps a spike visible that is narrower than a pixel.
-            fill = {"facecolor": (colour, 0.16 * alpha), "edgecolor": (colour, 0.45 * alpha)}
-            axes.fill_between(steps, low, high, lw=0.6, gid=f"{name}-range", **fill)
+            face, edge = (colour, 0.16 * alpha), (colour, 0.45 * alpha)
+            axes.fill_between(
+                steps, low, high, lw=0.6, facecolor=face, edgecolor=edge, gid=f"{name}-range"
+            )
         # A value with a gap on either side would be a line of no length.
         present = np.pad(~np.isnan(values), 1)
         dots = present[1:-1] & (self.is_sparse | ~(present[:-2] | present[2:]))
@@ -123,7 +135,7 @@ def _condense(steps: np.ndarray, values: np.ndarray, first: np.ndarray) -> tuple
     return (steps[first] + steps[last]) / 2, low, means, high
 
 
-def _mark_restarts(axes: Any, steps: list[int], colour: str) -> None:
+def _mark_restarts(axes: Axes, steps: list[int], colour: str) -> None:
     """As one broken line, since a preempted job has hundreds."""
     xs, ys = np.repeat(steps, 3), np.tile([0, 1, np.nan], len(steps))
     line = Line2D(xs, ys, color=colour, lw=0.8, ls=(0, (3, 3)), gid="restarts", zorder=1)
@@ -131,7 +143,7 @@ def _mark_restarts(axes: Any, steps: list[int], colour: str) -> None:
     axes.add_artist(line)
 
 
-def _label(axes: Any, end: float, is_share: bool, is_log: bool, has_values: bool) -> None:
+def _label(axes: Axes, end: float, is_share: bool, is_log: bool, has_values: bool) -> None:
     axes.set_xlim(-0.015 * end, 1.015 * end)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))

@@ -8,14 +8,14 @@ import numpy as np
 
 from t2r import files
 from t2r.checkpoints.folder import list_checkpoints
-from t2r.checkpoints.warm_start import Report, Source
+from t2r.checkpoints.warm_start import LoadedSource, Report
 from t2r.errors import ConfigError
 from t2r.manifest.metrics import METRICS_FILE
 from t2r.manifest.run import RunDirectory, Start
 from t2r.manifest.versioned import read_versioned
 from t2r.report import events, saved, series, settings
 from t2r.report.notes import noting
-from t2r.report.saved import Saved
+from t2r.report.saved import ShownWeights
 from t2r.report.series import TRAIN, Series
 from t2r.report.settings import Config
 
@@ -29,19 +29,19 @@ class ShownStart:
 
 
 @dataclasses.dataclass
-class Run:
+class ShownRun:
     name: str
     model_dir: str
     series: list[Series] = dataclasses.field(default_factory=list)
     starts: list[ShownStart] = dataclasses.field(default_factory=list)
     config: Config | None = None  # The newest.
     warm_start: Report | None = None
-    exports: list[Saved] = dataclasses.field(default_factory=list)
-    checkpoints: list[Saved] = dataclasses.field(default_factory=list)
+    exports: list[ShownWeights] = dataclasses.field(default_factory=list)
+    checkpoints: list[ShownWeights] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
 
     @property
-    def best(self) -> Saved | None:
+    def best(self) -> ShownWeights | None:
         return next((each for each in self.exports if each.is_best), None)
 
     @property
@@ -55,7 +55,7 @@ def eval_names(model_dir: str) -> list[str]:
     return [os.path.basename(path) for path in RunDirectory(model_dir).eval_dirs().values()]
 
 
-def read_runs(model_dirs: Sequence[str]) -> list[Run]:
+def read_runs(model_dirs: Sequence[str]) -> list[ShownRun]:
     for model_dir in model_dirs:
         try:
             _require_run(model_dir)
@@ -97,8 +97,8 @@ def _short_name(path: str, paths: Sequence[str]) -> str:
     return next((e for e in ends if not any(o.endswith(f"/{e}") for o in others)), path)
 
 
-def _read_run(name: str, model_dir: str) -> Run:
-    run, directory = Run(name, model_dir), RunDirectory(model_dir)
+def _read_run(name: str, model_dir: str) -> ShownRun:
+    run, directory = ShownRun(name, model_dir), RunDirectory(model_dir)
     starts: list[Start] = []
     with noting(run.notes, directory.starts_file):
         starts = directory.starts()
@@ -118,7 +118,9 @@ def _read_run(name: str, model_dir: str) -> Run:
     with noting(run.notes, path := directory.warm_start_json):
         if files.exists(path):
             content = read_versioned(path, 1, ConfigError)
-            run.warm_start = Report([Source(**s) for s in content["sources"]], content["fresh"])
+            run.warm_start = Report(
+                [LoadedSource(**s) for s in content["sources"]], content["fresh"]
+            )
     with noting(run.notes, model_dir):
         run.exports = saved.read_exports(model_dir, run.notes)
     with noting(run.notes, model_dir):
@@ -128,7 +130,7 @@ def _read_run(name: str, model_dir: str) -> Run:
     return run
 
 
-def _read_series(run: Run, starts: list[Start]) -> list[Start]:
+def _read_series(run: ShownRun, starts: list[Start]) -> list[Start]:
     """Returns `starts` or, if there are none, those that the events tell of."""
     for source in (TRAIN, *eval_names(run.model_dir)):
         folder = run.model_dir if source == TRAIN else os.path.join(run.model_dir, source)

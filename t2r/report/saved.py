@@ -15,7 +15,9 @@ _MOST_ROWS = 30  # Of one folder, besides the best.
 
 
 @dataclasses.dataclass(frozen=True)
-class Saved:
+class ShownWeights:
+    """A checkpoint or an export, as a row of a table."""
+
     name: str  # Its path in the run directory.
     step: int | None
     time: float
@@ -25,7 +27,7 @@ class Saved:
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
-def read_exports(model_dir: str, notes: list[str]) -> list[Saved]:
+def read_exports(model_dir: str, notes: list[str]) -> list[ShownWeights]:
     """Newest first in each folder. The best is the newest of `export/best`."""
     found = []
     for kind, folder in RunDirectory(model_dir).export_dirs().items():
@@ -39,11 +41,11 @@ def read_exports(model_dir: str, notes: list[str]) -> list[Saved]:
     return found
 
 
-def _export(version: str, model_dir: str, is_best: bool) -> Saved:
+def _export(version: str, model_dir: str, is_best: bool) -> ShownWeights:
     paths = [os.path.join(version, name) for name in export.walk(version)]
     is_plain = export.is_version(version) and not any("assets.extra/t2r_" in p for p in paths)
     manifest = export.Manifest({}, {}, None) if is_plain else export.read_manifest(version)
-    return Saved(
+    return ShownWeights(
         version.removeprefix(model_dir).lstrip("/"),
         manifest.global_step,
         files.modified(version),
@@ -54,7 +56,9 @@ def _export(version: str, model_dir: str, is_best: bool) -> Saved:
     )
 
 
-def read_checkpoints(model_dir: str, best: Saved | None, notes: list[str]) -> list[Saved]:
+def read_checkpoints(
+    model_dir: str, best: ShownWeights | None, notes: list[str]
+) -> list[ShownWeights]:
     """Newest first. The best has the weights of the best export, and not only its step."""
     found = []
     for folder in (model_dir, RunDirectory(model_dir).policies.model_dir):
@@ -68,7 +72,9 @@ def read_checkpoints(model_dir: str, best: Saved | None, notes: list[str]) -> li
                 if (position < _MOST_ROWS or is_best) and (paths := files_of(each.prefix)):
                     name = each.prefix.removeprefix(model_dir).lstrip("/")
                     step = each.step if each.step >= 0 else None
-                    found.append(Saved(name, step, each.time, sum(map(files.size, paths)), is_best))
+                    found.append(
+                        ShownWeights(name, step, each.time, sum(map(files.size, paths)), is_best)
+                    )
     return found
 
 

@@ -16,7 +16,7 @@ _NOT_METRICS = ("step", "wall_time", "checkpoint_id")
 
 @dataclasses.dataclass(frozen=True)
 class Series:
-    """The values are in the order in which they were written."""
+    """One metric of training or of an evaluation, in the order in which it was written."""
 
     source: str  # TRAIN, or an evaluation's folder.
     metric: str

@@ -3,26 +3,28 @@
 import dataclasses
 import itertools
 import os
-import re
 from collections.abc import Sequence
 
 from t2r import files
+from t2r.manifest.run import video_step
 from t2r.report.notes import noting
-from t2r.report.run import Run, eval_names
+from t2r.report.run import ShownRun, eval_names
 
 _BUDGET = 15_000_000  # Base64 makes that 20 MB.
 _MOST_OF_A_FOLDER = 4
 
 
 @dataclasses.dataclass(frozen=True)
-class Video:
+class ShownVideo:
     name: str
     step: int | None
     content: bytes
 
 
-def choose(runs: Sequence[Run], notes: list[str]) -> list[tuple[Run, str, list[Video]]]:
-    """By run and folder. Folders take turns, so each has its newest before any has a second."""
+def choose(
+    runs: Sequence[ShownRun], notes: list[str]
+) -> list[tuple[ShownRun, str, list[ShownVideo]]]:
+    """The videos by run and folder. Each folder gets its newest in before any gets a second."""
     folders = [
         (run, folder, _list(os.path.join(run.model_dir, folder), notes))
         for run in runs
@@ -39,7 +41,9 @@ def choose(runs: Sequence[Run], notes: list[str]) -> list[tuple[Run, str, list[V
     for run, folder, names in folders:
         parent = os.path.join(run.model_dir, folder)
         paths = {name: os.path.join(parent, name) for name in names}
-        shown = [Video(n, _step(n), contents[p]) for n, p in paths.items() if p in contents]
+        shown = [
+            ShownVideo(n, video_step(n), contents[p]) for n, p in paths.items() if p in contents
+        ]
         videos += [(run, folder, shown)] if shown else []
         if len(shown) < len(names):
             notes.append(
@@ -50,16 +54,11 @@ def choose(runs: Sequence[Run], notes: list[str]) -> list[tuple[Run, str, list[V
     return videos
 
 
-def _step(name: str) -> int | None:
-    match = re.fullmatch(r"rollout-(\d+)\.mp4", name)
-    return int(match[1]) if match else None
-
-
 def _list(folder: str, notes: list[str]) -> list[str]:
     names = []
     with noting(notes, folder):
         names = [name for name in files.list_dir(folder) if name.endswith(".mp4")]
-    return sorted(names, key=lambda name: _step(name) or 0)
+    return sorted(names, key=lambda name: video_step(name) or 0)
 
 
 def _spread(names: list[str]) -> list[str]:

@@ -131,6 +131,11 @@ def test_a_plain_estimators_curves_and_restarts_come_from_its_events(tmp_path):
     assert (chart.restarts(), chart.legend) == ([3], ["train 4", "eval 3"])
     assert rows(page, ".checkpoints")[0][:3] == ["model.ckpt-5", "5", "3"]
     assert "its curves are from its events" in texts(page, "#notes li")[0]
+    (events,) = (tmp_path / "plain/eval").glob("*.tfevents.*")
+    events.write_bytes(events.read_bytes() + b"\xff" * 20)
+    page = report(tmp_path / "plain")
+    assert Chart(page, "loss").legend == ["train 4", "eval 3"]
+    assert any(note.startswith(f"{events} is damaged") for note in texts(page, "#notes li"))
 
 
 def test_a_folder_of_checkpoints_alone_lists_them_and_says_why_it_has_no_curves(tmp_path):
