@@ -53,7 +53,8 @@ def test_a_moved_run_alone_rebuilds_its_model_in_a_new_process(tmp_path):
         config,
         "--model_dir",
         "~/run",
-        env={"HOME": str(tmp_path)},
+        # On some processors TensorFlow announces oneDNN, whatever its log level.
+        env={"HOME": str(tmp_path), "TF_ENABLE_ONEDNN_OPTS": "0"},
     )
     assert trained.returncode == 0, trained.stderr
     assert f"latest export  {tmp_path}/run/export/latest/" in trained.stdout
