@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
+from t2r.compat import tf
+from t2r.compat.types import Optimizer, Saver
+
+# isort: split
+# These come second, since the import of `tf` above explains a missing TensorFlow.
 from tensorflow.core.protobuf import trackable_object_graph_pb2
 from tensorflow.python.training import checkpoint_state_pb2
 from tensorflow.python.training.saving import saveable_object_util
-
-from t2r.compat import tf
-from t2r.compat.types import Optimizer, Saver
 
 CheckpointState = checkpoint_state_pb2.CheckpointState  # The file called `checkpoint`.
 
