@@ -156,7 +156,7 @@ class Trainer:
             hooks = [recording, SummaryHook(run, steps), *hooks, checkpoints]
         scaffold = self._watchdog.scaffold(saver, spec.scaffold)
         spec = spec._replace(train_op=driver.train_op, loss=driver.loss, scaffold=scaffold)
-        return spec, [steps, *hooks]
+        return spec, [self._watchdog, steps, *hooks]
 
     def _prepare_folder(self, found: Survey, saver: CheckedSaver) -> None:
         """The folder is first changed here, when the graph is known to fit its checkpoint."""

@@ -118,7 +118,7 @@ class TallySaver(Listener):
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
         collections = [tf1.GraphKeys.GLOBAL_VARIABLES, RUN_STATE]
-        variable = tf1.Variable(b"", False, collections, name=VARIABLE)
+        variable = tf1.Variable(b"", trainable=False, collections=collections, name=VARIABLE)
         self._dumped = tf1.placeholder(tf.string, [])
         self._assign = variable.assign(self._dumped, read_value=False)
 

@@ -6,6 +6,7 @@ The tasks share `model_dir`, and the last checkpoint appearing there tells each 
 import json
 import os
 import re
+import socket
 import time
 
 from t2r.checkpoints.folder import run_checkpoints
@@ -17,7 +18,8 @@ from t2r.training.run import Run
 
 _JOBS = ("chief", "worker", "ps", "evaluator")
 POLL_SECONDS = 0.2
-_GRACE_SECONDS = 2.0  # For the others to finish the step that they are in.
+# The most seconds that a parameter server waits for the trainers to exit.
+_WAIT_AFTER_SIGNAL, _WAIT_AT_THE_END = 10.0, 30.0
 _EXAMPLE = (
     '{"cluster": {"chief": ["a:2222"], "worker": ["b:2222"], "ps": ["c:2222"]}, '
     '"task": {"type": "worker", "index": 0}}'
@@ -111,7 +113,22 @@ def wait_for_the_end(run: Run) -> None:
 
 
 def serve_parameters(run: Run) -> None:
-    if not is_finished(run):
-        start_server(run)
-        wait_for_the_end(run)
-        time.sleep(_GRACE_SECONDS)
+    """Outlives the trainers, whose sessions cannot be closed once their servers have gone."""
+    if is_finished(run):
+        return
+    start_server(run)
+    wait_for_the_end(run)
+    jobs = run.config.cluster_spec.as_dict()
+    trainers = [*jobs["chief"], *jobs.get("worker", ())]
+    deadline = time.monotonic() + (_WAIT_AFTER_SIGNAL if run.is_interrupted() else _WAIT_AT_THE_END)
+    while time.monotonic() < deadline and any(map(_is_listening, trainers)):
+        time.sleep(POLL_SECONDS)
+
+
+def _is_listening(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=1).close()
+    except OSError:
+        return False
+    return True

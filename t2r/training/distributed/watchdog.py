@@ -1,15 +1,15 @@
-"""Lets a cluster's task end, even while it waits for a peer that has gone.
+"""Lets a cluster's task end, even while its session waits for a peer.
 
-TensorFlow cannot wake such a wait, so training runs on a thread that the main one watches. Python
-must never shut down while that thread is alive: if it then returned from TensorFlow, the process
-would abort. So either the thread ends and is joined, or the process ends without that shutdown.
+Training runs on a thread that the main one watches. Python must never shut down while that thread
+is alive: if it then returned from TensorFlow, the process would abort. So once the run is over,
+the wait is cancelled and the thread is joined. TensorFlow cannot cancel a wait for a parameter
+server that has vanished; the process then ends without Python's shutdown.
 """
 
 import concurrent.futures
 import contextlib
 import os
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -17,29 +17,31 @@ from typing import Self
 
 import gin
 
-from t2r.compat.types import Saver, Scaffold
+from t2r.compat import tf
+from t2r.compat.types import Coordinator, Hook, Saver, Scaffold, Session
 from t2r.log import logger
 from t2r.training.distributed import cluster
 from t2r.training.run import Run
 
-# How long training may take to end by itself.
-SECONDS_AFTER_SIGNAL, SECONDS_AFTER_LAST_STEP = 5.0, 30.0
+# Once the run is over, training gets this long to end by itself, and then to end when cancelled.
+SECONDS_TO_CANCEL, SECONDS_TO_GIVE_UP = 3.0, 20.0
 
 
 class _RunIsOver(Exception):
-    """Raised in place of opening a session, which would wait for peers that have left."""
+    """Raised in place of opening a session, which might wait for peers that have left."""
 
 
-class Watchdog:
+class Watchdog(Hook):
     """Enter it around all the work that must be done before the process may end.
 
     Attributes:
-        is_saving: While it returns true, training is waited for however long that takes.
+        is_saving: While it returns true, training is left alone however long that takes.
     """
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._thread: threading.Thread | None = None
+        self._session: Session | None = None
+        self._is_stuck = False
         self.is_saving: Callable[[], bool] = lambda: False
 
     def scaffold(self, saver: Saver, original: Scaffold) -> Scaffold:
@@ -54,36 +56,35 @@ class Watchdog:
 
         return Watched(saver=saver, copy_from_scaffold=original)
 
+    def after_create_session(self, session: Session, coord: Coordinator) -> None:
+        self._session = session
+
     def run(self, train: Callable[[], None]) -> None:
-        """Returns when `train` has, or when the run is over and `train` is stuck."""
-        result: concurrent.futures.Future[None] = concurrent.futures.Future()
-        scope = gin.current_scope()  # Each thread has its own.
-
-        def target() -> None:
-            try:
-                with gin.config_scope(scope), contextlib.suppress(_RunIsOver):
-                    train()
-                result.set_result(None)
-            except BaseException as error:
-                result.set_exception(error)
-
-        self._thread = threading.Thread(target=target, name="t2r-train")
-        self._thread.start()
-        last_needed = time.monotonic()
-        while not concurrent.futures.wait([result], cluster.POLL_SECONDS).done:
-            limit = SECONDS_AFTER_SIGNAL if self._run.is_interrupted() else SECONDS_AFTER_LAST_STEP
+        """Returns when `train` has ended, or when the run is over and nothing can end `train`."""
+        threads = concurrent.futures.ThreadPoolExecutor(2, "t2r-train")
+        self._is_stuck = True  # Until shown otherwise, since a second Ctrl-C may end this wait.
+        training = threads.submit(gin.config_scope(gin.current_scope())(train))
+        work, last_needed = [training], time.monotonic()
+        while concurrent.futures.wait(work, cluster.POLL_SECONDS).not_done:
             if self.is_saving() or not self._is_over():
                 last_needed = time.monotonic()
-            elif time.monotonic() - last_needed > limit:
+            overdue = time.monotonic() - last_needed
+            if overdue > SECONDS_TO_CANCEL + SECONDS_TO_GIVE_UP:
                 return
-        self._thread.join()
-        result.result()
+            if overdue > SECONDS_TO_CANCEL and self._session and len(work) == 1:
+                work.append(threads.submit(self._session.close))  # It may block as well.
+        threads.shutdown()
+        self._is_stuck = False
+        # A cancelled call fails, and so does any later one on the closed session.
+        from_closing = (tf.errors.CancelledError, RuntimeError) if len(work) > 1 else ()
+        with contextlib.suppress(_RunIsOver, *from_closing):
+            training.result()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, *_: object) -> None:
-        if self._thread is None or not self._thread.is_alive():
+        if not self._is_stuck:
             return
         try:
             logger.warning("This task still waits for a peer that has gone, so its process ends.")

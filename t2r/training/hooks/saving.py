@@ -72,7 +72,7 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
 
     @property
     def is_busy(self) -> bool:
-        """Whether ending the process now would lose a save."""
+        """Whether closing the session or ending the process now could lose a save."""
         pending = self._pending
         return self._is_ending or bool(pending and not pending.done())
 
@@ -96,6 +96,7 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
         is_due = self._steps.passes(config.save_checkpoints_steps) or self._run.is_last(step)
         if config.save_checkpoints_secs:
             is_due |= time.monotonic() - self._last_save >= config.save_checkpoints_secs
+        self._is_ending = run_context.stop_requested
         wants_stop = False
         if self._pending and (is_due or self._pending.done()):
             wants_stop = self._finish(session)
