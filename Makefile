@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 DEMO := runs/demo
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-long lint
 
 setup: $(VENV)/.installed
 
@@ -20,7 +20,10 @@ demo: setup
 
 # Three, so that two cores stay busy while a test waits for its processes.
 test: setup
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile -m 'not long'
+
+test-long: setup
+	$(BIN)/python -m pytest --numprocesses 2 -m long
 
 lint: setup
 	$(BIN)/ruff check .

@@ -3,7 +3,7 @@
 import difflib
 import numbers
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, TypeVar, cast
+from typing import Any, SupportsFloat, TypeVar, cast
 
 __all__ = [
     "CheckpointError",
@@ -84,7 +84,7 @@ def require_instance(value: object, kind: Callable[..., T], setting: str) -> T:
 
 def require_positive(value: object, setting: str) -> float:
     """Returns `value`, if it is a number above 0."""
-    if not isinstance(value, numbers.Real) or not float(value) > 0:
+    if not isinstance(value, SupportsFloat) or not float(value) > 0:
         raise ConfigError(f"{setting} is {value!r}; expected a number above 0.")
     return cast(float, value)
 

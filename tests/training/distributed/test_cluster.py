@@ -92,7 +92,7 @@ def average_of_a_counter(start, steps):
     return average
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("scenario", ["asynchronous", "synchronous"])
 def test_a_warm_started_cluster_keeps_statistics_averages_and_optimizers_right(tmp_path, scenario):
     source = train_alone(tmp_path / "source", 20)
@@ -123,7 +123,7 @@ watch.last_step = {STEPS}
     assert_one_process_goes_on(tmp_path / "run")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_cluster_resumes_the_run_of_one_process_and_outlives_restarts(tmp_path):
     train_alone(tmp_path / "run", 20)
     chief, worker = run_cluster(tmp_path, "restarts", "")

@@ -37,7 +37,7 @@ print([thread.name for thread in threading.enumerate() if "t2r-train" in thread.
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("ending", "code", "printed"),
     [
