@@ -1,21 +1,29 @@
-"""Reading and copying parts of a graph, which takes private TensorFlow names."""
+"""Reading, copying and isolating parts of a graph, which takes private TensorFlow names."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import ParamSpec, TypeVar
 
 from tensorflow.python.eager import context
 from tensorflow.python.ops import handle_data_util
 
 from t2r.compat import tf, tf1
+from t2r.compat.types import (
+    Runnable,
+)
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 # One names ops of the old graph. The other would turn control flow into ops that XLA lacks.
 _LOCAL_ATTRS = ("_class", "_lower_using_switch_merge")
+_STEP_COLLECTIONS = (tf1.GraphKeys.GLOBAL_STEP, "global_step_read_op_cache")
 
 
-def as_op(element: Any) -> tf.Operation:
+def as_op(element: Runnable) -> tf.Operation:
     """The op that running a tensor, a variable's update or an op stands for."""
     element = getattr(element, "_master_tensor", element)  # A regulariser of `get_variable`.
     if not isinstance(element, tf.Operation | tf.Tensor | tf.Variable):
@@ -23,7 +31,9 @@ def as_op(element: Any) -> tf.Operation:
     return element if isinstance(element, tf.Operation) else element.op
 
 
-def ancestors(elements: Iterable[Any], stop: Collection[tf.Operation] = ()) -> list[tf.Operation]:
+def ancestors(
+    elements: Iterable[Runnable], stop: Collection[tf.Operation] = ()
+) -> list[tf.Operation]:
     """The ops that running `elements` runs, each after its inputs, short of the ops in `stop`."""
     seen: set[tf.Operation] = set()
     pending = [as_op(element) for element in elements]
@@ -45,6 +55,20 @@ def ancestors(elements: Iterable[Any], stop: Collection[tf.Operation] = ()) -> l
     return list(ordered)
 
 
+def unused_penalties(penalties: Sequence[tf.Tensor], loss: tf.Tensor) -> list[str]:
+    """The names of the regularisation losses that `loss` does not depend on."""
+    used = set(ancestors([loss])) if penalties else set()
+    scopes = {op.name.partition("/Regularizer/")[0] for op in used if "/Regularizer/" in op.name}
+
+    def is_used(penalty: tf.Tensor) -> bool:
+        op = as_op(penalty)
+        # A penalty of `get_variable` is no tensor: each use builds new ops, in the same scope.
+        is_lazy = not isinstance(penalty, tf.Tensor)
+        return op in used or (is_lazy and op.name.partition("/Regularizer/")[0] in scopes)
+
+    return [as_op(penalty).name for penalty in penalties if not is_used(penalty)]
+
+
 @contextlib.contextmanager
 def eagerly() -> Iterator[None]:
     """Runs ops at once, on the CPU, even while a graph is being built or eager mode is off."""
@@ -52,7 +76,7 @@ def eagerly() -> Iterator[None]:
         yield
 
 
-def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
+def as_written(function: Callable[P, T]) -> Callable[P, T]:
     """Keeps AutoGraph off a function given to `tf.data`: it is slow, and rewords errors."""
     return tf.autograph.experimental.do_not_convert(function)
 
@@ -67,8 +91,8 @@ def close_summary_writer(folder: str) -> None:
 
 
 def copy_ops(
-    ops: Iterable[tf.Operation], replaced: dict[Any, tf.Tensor], keep_devices: bool = True
-) -> dict[Any, Any]:
+    ops: Iterable[tf.Operation], replaced: Mapping[Hashable, tf.Tensor], keep_devices: bool = True
+) -> dict[Hashable, Runnable]:
     """Copies `ops`, in order, into the default graph, which may be a function's.
 
     `replaced` maps references of tensors to what the copies read in their place. Returns it with
@@ -102,3 +126,35 @@ def outside_loops(tensor: tf.Tensor) -> tf.Tensor:
         return tensor
     ops = [op for op in ancestors([tensor]) if op.type != "VarHandleOp"]
     return copy_ops(ops, {}, keep_devices=False)[tensor.ref()]
+
+
+@contextlib.contextmanager
+def own_collections(aliases: Callable[[str], list[str]]) -> Iterator[None]:
+    """Lets the code inside use the graph's collections as if it had built the only model there.
+
+    All but the global step's are emptied, and get their earlier entries back afterwards. Meanwhile
+    a lookup by scope also finds an entry under the `aliases` of its name.
+    """
+    graph = tf1.get_default_graph()
+    keys = [key for key in graph.get_all_collection_keys() if key not in _STEP_COLLECTIONS]
+    earlier = {key: graph.get_collection(key) for key in keys}
+    for key in keys:
+        graph.get_collection_ref(key).clear()
+    get_all = graph.get_collection
+
+    def get_collection(name: Hashable, scope: str | None = None) -> list[object]:
+        return [
+            entry
+            for entry in get_all(name)
+            if scope is None
+            or any(re.match(scope, each) for each in aliases(getattr(entry, "name", "")))
+        ]
+
+    graph.get_collection = get_collection
+    try:
+        yield
+    finally:
+        del graph.get_collection
+    for key, entries in earlier.items():
+        everything = {id(each): each for each in [*entries, *graph.get_collection(key)]}
+        graph.get_collection_ref(key)[:] = everything.values()

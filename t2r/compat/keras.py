@@ -7,13 +7,24 @@ import importlib
 import os
 import random
 import sys
+import types
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 from t2r.compat import tf, tf1
-from t2r.errors import InstallError
+from t2r.compat.types import (
+    Runnable,
+)
+from t2r.errors import InstallError, ModelError
 
-_called: contextvars.ContextVar[list[Any] | None] = contextvars.ContextVar("layers", default=None)
+if TYPE_CHECKING:
+    import tf_keras
+
+# In quotes, so that Keras is not loaded before `use_legacy_keras` has chosen which one.
+Layer: TypeAlias = "tf_keras.layers.Layer"
+Metric: TypeAlias = "tf_keras.metrics.Metric"
+
+_called: contextvars.ContextVar[list[Layer] | None] = contextvars.ContextVar("layers", default=None)
 
 
 @functools.cache
@@ -34,7 +45,7 @@ def use_legacy_keras() -> None:
     _watch_layer_calls()
 
 
-def _is_keras_3(module: Any) -> bool:
+def _is_keras_3(module: types.ModuleType) -> bool:
     members = vars(module)
     return members.get("_tfll_keras_version") == "keras_3" or "_tf_keras" in str(
         members.get("__file__")
@@ -48,7 +59,7 @@ def _watch_layer_calls() -> None:
     call = base_layer_v1.Layer.__call__
 
     @functools.wraps(call)
-    def watched(layer: Any, *args: Any, **kwargs: Any) -> Any:
+    def watched(layer: Layer, *args: object, **kwargs: object) -> object:
         outputs = call(layer, *args, **kwargs)
         layers = _called.get()
         # `tf.compat.v1.layers` fill the collections themselves.
@@ -62,7 +73,7 @@ def _watch_layer_calls() -> None:
 
 
 @contextlib.contextmanager
-def watch_layers(training: bool) -> Iterator[list[Any]]:
+def watch_layers(training: bool) -> Iterator[list[Layer]]:
     """Yields a list that fills with the layers called inside.
 
     They are seeded by the graph, and `training` applies to those that are called without it.
@@ -73,7 +84,7 @@ def watch_layers(training: bool) -> Iterator[list[Any]]:
     outer = getattr(backend._SEED_GENERATOR, "generator", None)
     if seed is not None:
         backend._SEED_GENERATOR.generator = random.Random(seed)
-    layers: list[Any] = []
+    layers: list[Layer] = []
     token = _called.set(layers)
     try:
         with backend.deprecated_internal_learning_phase_scope(int(training)):
@@ -83,6 +94,25 @@ def watch_layers(training: bool) -> Iterator[list[Any]]:
         backend._SEED_GENERATOR.generator = outer
 
 
+@contextlib.contextmanager
+def explaining_errors() -> Iterator[None]:
+    """Replaces the errors of two common mistakes with layers by ones that give the cure."""
+    try:
+        yield
+    except ValueError as error:
+        if "Reduction.SUM" in str(error) and tf.distribute.has_strategy():
+            raise ModelError(
+                "Under a strategy, a Keras loss object refuses to take a mean, which t2r needs. "
+                "Give it reduction='none', and apply tf.reduce_mean to what it returns."
+            ) from error
+        if "must be from the same graph" in str(error):
+            raise ModelError(
+                "The model uses a layer or a tensor from an earlier graph. Each mode has its own, "
+                "so create layers in inference_network_fn, and not in __init__."
+            ) from error
+        raise
+
+
 def restart_automatic_names() -> None:
     """The next unnamed `Dense` in the default graph is 'dense' again."""
     from tf_keras.src import backend
@@ -90,20 +120,20 @@ def restart_automatic_names() -> None:
     backend.PER_GRAPH_OBJECT_NAME_UIDS.pop(tf1.get_default_graph(), None)
 
 
-def updates_of(layer: Any) -> list[Any]:
+def updates_of(layer: Layer) -> list[Runnable]:
     """A layer's own update ops, without those of the layers inside it."""
     if not layer.trainable and not layer.stateful:
         return []
     return [update() if callable(update) else update for update in layer._updates]
 
 
-def penalties_of(layer: Any) -> list[tf.Tensor]:
+def penalties_of(layer: Layer) -> list[tf.Tensor]:
     """A layer's own regularisation losses."""
     losses = [*layer._losses, *(penalty() for penalty in layer._callable_losses)]
     return [loss for loss in losses if loss is not None]
 
 
-def has_automatic_name(layer: Any) -> bool:
+def has_automatic_name(layer: Layer) -> bool:
     from tf_keras.src.utils.generic_utils import to_snake_case
 
     if type(layer).__name__.endswith("Cell"):  # It lives in the scope of its recurrent layer.
@@ -112,5 +142,5 @@ def has_automatic_name(layer: Any) -> bool:
     return layer.name == stem or layer.name.removeprefix(f"{stem}_").isdigit()
 
 
-def has_own_weights(layer: Any) -> bool:
+def has_own_weights(layer: Layer) -> bool:
     return bool(layer._trainable_weights or layer._non_trainable_weights)

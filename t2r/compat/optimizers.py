@@ -1,12 +1,18 @@
 """The part of a v1 optimizer that has no public name."""
 
-from typing import Any
+from typing import TypeAlias
 
 from t2r.compat import tf, tf1
+from t2r.compat.types import (
+    Optimizer,
+)
+
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
+Gradients: TypeAlias = list[tuple[Gradient, tf.Variable]]
 
 
 def apply_across_replicas(
-    optimizer: tf1.train.Optimizer, strategy: tf.distribute.Strategy, pairs: list[Any]
+    optimizer: Optimizer, strategy: tf.distribute.Strategy, pairs: Gradients
 ) -> tf.Operation:
     """What `apply_gradients` does once it has left the replicas: sums gradients and updates."""
     return optimizer._distributed_apply(strategy, pairs)

@@ -3,15 +3,22 @@
 import contextlib
 import copy
 import traceback
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, TypeAlias
 
 from tensorflow.core.protobuf.tpu import topology_pb2
 from tensorflow.python.ops import control_flow_ops
 from tensorflow.python.tpu import tpu_function
 
 from t2r.compat import TRAIN, tf, tf1
+from t2r.compat.estimator import Estimator, EstimatorSpec, RunConfig, estimator
 from t2r.errors import ConfigError
+
+if TYPE_CHECKING:
+    from tensorflow_estimator.python.estimator.tpu import tpu_context
+
+TPUContext: TypeAlias = "tpu_context.TPUContext"
+TPUEstimatorSpec: TypeAlias = estimator.tpu.TPUEstimatorSpec
 
 CORES = 8
 
@@ -41,8 +48,13 @@ def explaining_settings() -> Iterator[None]:
         ) from error
 
 
-def without_signal_hook(spec: Any) -> Any:
-    """`TPUEstimator` adds one that makes Ctrl-C end the process at once, with nothing saved."""
+def is_misuse_of_host_call(error: ValueError) -> bool:
+    """Whether a function that runs on the host made a summary, or used a tensor of the TPU's."""
+    return "tf.contrib.summary" in str(error) or "from the same graph" in str(error)
+
+
+def without_signal_hook(spec: EstimatorSpec) -> EstimatorSpec:
+    """Drops the hook by which `TPUEstimator` makes Ctrl-C end the process, with nothing saved."""
     hooks = [h for h in spec.training_hooks if type(h).__name__ != "InstallSignalHandlerHook"]
     return spec._replace(training_hooks=hooks)
 
@@ -59,7 +71,7 @@ def as_on_one_core() -> Iterator[None]:
         context.Exit()
 
 
-def without_master(config: Any) -> Any:
+def without_master(config: RunConfig) -> RunConfig:
     """A TPU run config for a session in this process."""
     config = copy.copy(config)
     config._master, config._evaluation_master, config._cluster = "", "", None
@@ -69,7 +81,7 @@ def without_master(config: Any) -> Any:
     return config
 
 
-def imagined_system(hosts: int = 1) -> Any:
+def imagined_system(hosts: int = 1) -> tf.tpu.experimental.TPUSystemMetadata:
     """What a query would answer for hosts of four chips, each with two cores."""
     topology = topology_pb2.TopologyProto(
         mesh_shape=[2, 2 * hosts, 1, 2], num_tasks=hosts, num_tpu_devices_per_task=CORES
@@ -82,7 +94,9 @@ def imagined_system(hosts: int = 1) -> Any:
     )
 
 
-def build_replicated(instance: Any, input_fn: Any, mode: str) -> Any:
+def build_replicated(
+    instance: Estimator, input_fn: Callable[..., tf.data.Dataset], mode: str
+) -> EstimatorSpec:
     """Builds in the default graph what a `TPUEstimator` would run, without asking for its TPU."""
     config = instance.config
     master = config.master if mode == TRAIN else config.evaluation_master

@@ -5,13 +5,14 @@ Importing this package makes `tf.estimator`, `tf.compat.v1.layers` and `tf_slim`
 
 from t2r.models.abstract import AbstractT2RModel
 from t2r.models.families import ClassificationModel, CriticModel, RegressionModel
-from t2r.models.multi_task.model import MultiTaskModel, Task
+from t2r.models.multi_task.model import MultiTaskModel
 from t2r.models.multi_task.schedulers import (
     ConstantScheduler,
     PiecewiseScheduler,
     RoundRobinScheduler,
     TaskScheduler,
 )
+from t2r.models.multi_task.task import Task
 from t2r.models.optim.multi_optimizer import MultiOptimizer
 from t2r.models.optim.optimizer_group import OptimizerGroup
 from t2r.models.optim.optimizers import (

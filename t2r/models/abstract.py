@@ -1,6 +1,5 @@
 """The class that every model derives from."""
 
-import abc
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,40 +7,50 @@ from typing import Any
 import gin
 
 from t2r.checkpoints import default_init_from_checkpoint_fn
-from t2r.compat import PREDICT, TRAIN, tf, tf1
+from t2r.checkpoints.names import VariableFilter
+from t2r.compat import PREDICT, TRAIN, tf
+from t2r.compat.estimator import EstimatorSpec, Params, RunConfig, Tensors
+from t2r.compat.types import Optimizer, Runnable, SessionConfig
 from t2r.config.state import bound_value, bound_values, call_with_defaults
 from t2r.errors import ConfigError
 from t2r.models import modes, registered
+from t2r.models.interface import ModelInterface
 from t2r.models.optim import train_op
 from t2r.models.optim.optimizers import create_adam_optimizer
 from t2r.preprocessors import AbstractPreprocessor, NoOpPreprocessor
 
-Params = dict[str, Any] | None
-InitFn = Callable[[], Any]
+InitFn = Callable[[], object]
 
 
 @gin.configurable(module="t2r.models")
-class AbstractT2RModel(abc.ABC):
-    """Specs, a network and a loss, from which `model_fn` builds the graph of each mode.
+class AbstractT2RModel(ModelInterface):
+    """The base class of every model. Its `model_fn` builds the train, eval and predict graphs.
 
-    The methods are called once for each graph, so create layers and variables inside them.
+    A subclass supplies `get_feature_specification`, `get_label_specification`,
+    `inference_network_fn` and `model_train_fn`. Methods are called anew for each graph, so create
+    layers and variables inside them, and not in `__init__`.
 
     Args:
-        preprocessor_cls: Turns stored tensors into the model's. By default they are the same.
-        create_optimizer_fn: Returns a `tf.compat.v1.train.Optimizer`. By default Adam at 1e-3.
-        device_type: 'cpu', 'gpu' or 'tpu'. With the first two, TensorFlow places the ops.
-        summarize_gradients: Whether to write each gradient's histogram and norm.
-        use_sync_replicas_optimizer: Whether a cluster's workers take each step together.
+        preprocessor_cls: The class of the preprocessor, which turns stored tensors into the
+            model's inputs. By default they pass through unchanged.
+        create_optimizer_fn: A function that returns a `tf.compat.v1.train.Optimizer`. By default
+            `create_adam_optimizer`.
+        device_type: 'cpu', 'gpu' or 'tpu'. The first two act alike: TensorFlow uses a GPU if it
+            finds one.
+        summarize_gradients: Whether to write each gradient's histogram and norm as summaries.
+        use_sync_replicas_optimizer: Whether a cluster's workers take each step together, with the
+            mean of their gradients.
         use_avg_model_params: Whether to evaluate and export a moving average of the weights.
-        init_from_checkpoint_fn: Sets up the warm start; a list of functions for several sources.
-            By default `default_init_from_checkpoint_fn`, if its checkpoint is bound.
-        average_decay: The decay of the moving average.
+        init_from_checkpoint_fn: A function that loads the first weights from a checkpoint (a warm
+            start), or a list of such functions. By default `default_init_from_checkpoint_fn`, if
+            its `checkpoint` is set.
+        average_decay: The share of the moving average that each step keeps.
     """
 
     def __init__(
         self,
         preprocessor_cls: Callable[..., AbstractPreprocessor] | None = None,
-        create_optimizer_fn: Callable[..., Any] | None = None,
+        create_optimizer_fn: Callable[..., Optimizer] | None = None,
         device_type: str = "cpu",
         summarize_gradients: bool = False,
         use_sync_replicas_optimizer: bool = False,
@@ -75,9 +84,14 @@ class AbstractT2RModel(abc.ABC):
     average_decay = property(lambda self: self._average_decay)
 
     def model_fn(
-        self, features: Any, labels: Any, mode: str, config: Any = None, params: Params = None
-    ) -> Any:
-        """Builds the graph of `mode`, for an Estimator."""
+        self,
+        features: Tensors,
+        labels: Tensors | None,
+        mode: str,
+        config: RunConfig | None = None,
+        params: Params | None = None,
+    ) -> EstimatorSpec:
+        """Builds the graph of `mode`. This is the function that an Estimator takes."""
         call = modes.check_inputs(self, features, labels, mode, config, params)
         network = modes.run_network(call)
         if mode == PREDICT:
@@ -86,84 +100,8 @@ class AbstractT2RModel(abc.ABC):
             return modes.train_spec(call, network)
         return modes.eval_spec(call, network)
 
-    # What a subclass supplies.
-
-    @abc.abstractmethod
-    def get_feature_specification(self, mode: str) -> Any:
-        """The specs of the network's inputs, without the batch dimension."""
-
-    @abc.abstractmethod
-    def get_label_specification(self, mode: str) -> Any:
-        """The specs of what the loss needs besides."""
-
-    @abc.abstractmethod
-    def inference_network_fn(
-        self, features: Any, labels: Any, mode: str, config: Any = None, params: Params = None
-    ) -> Any:
-        """Returns outputs, or (outputs, update_ops). `labels` is None in PREDICT."""
-
-    @abc.abstractmethod
-    def model_train_fn(
-        self,
-        features: Any,
-        labels: Any,
-        inference_outputs: Any,
-        mode: str,
-        config: Any = None,
-        params: Params = None,
-    ) -> Any:
-        """Returns a scalar loss, or (loss, train_outputs). Regularisers are not added for you."""
-
-    # What it may override.
-
-    def model_eval_fn(
-        self,
-        features: Any,
-        labels: Any,
-        inference_outputs: Any,
-        train_loss: tf.Tensor,
-        train_outputs: Any,
-        mode: str,
-        config: Any = None,
-        params: Params = None,
-    ) -> dict[str, Any] | None:
-        """Returns `tf.compat.v1.metrics` by name. The loss is always reported."""
-        return None
-
-    def add_summaries(
-        self,
-        features: Any,
-        labels: Any,
-        inference_outputs: Any,
-        train_loss: tf.Tensor,
-        train_outputs: Any,
-        mode: str,
-        config: Any = None,
-        params: Params = None,
-    ) -> None:
-        """Calls `tf.compat.v1.summary` functions, in TRAIN and EVAL, if `use_summaries` is true."""
-        return
-
-    def use_summaries(self, params: Params = None) -> bool:
-        return bool((params or {}).get("use_summaries", True))
-
-    def get_eval_hooks(self, config: Any, params: Params) -> list[Any]:
-        return []
-
-    def create_export_outputs_fn(
-        self,
-        features: Any,
-        inference_outputs: Any,
-        mode: str,
-        config: Any = None,
-        params: Params = None,
-    ) -> Any:
-        """Returns predictions (a dict of tensors), or (predictions, export_outputs)."""
-        if tf.is_tensor(inference_outputs):
-            return {"output": inference_outputs}
-        return getattr(inference_outputs, "_asdict", lambda: inference_outputs)()
-
-    def create_optimizer(self, params: Params = None) -> Any:
+    def create_optimizer(self, params: Params | None = None) -> Optimizer:
+        """Returns the optimizer; by default the one that `create_optimizer_fn` makes."""
         create = self._create_optimizer_fn
         parameter = inspect.signature(create).parameters.get("use_summaries")
         wanted = self.use_summaries(params)
@@ -175,13 +113,16 @@ class AbstractT2RModel(abc.ABC):
     def create_train_op(
         self,
         loss: tf.Tensor,
-        optimizer: Any,
-        update_ops: Sequence[Any] | None = None,
+        optimizer: Optimizer,
+        update_ops: Sequence[Runnable] | None = None,
         train_outputs: Any = None,
-        filter_trainables_fn: Any = None,
+        filter_trainables_fn: VariableFilter | None = None,
         **kwargs: Any,
-    ) -> Any:
-        """One training step. `kwargs` are those of the gin configurable `create_train_op`."""
+    ) -> Runnable:
+        """Returns the op that takes one training step, and adds 1 to the global step.
+
+        `kwargs` go to the gin configurable `create_train_op`.
+        """
         if filter_trainables_fn is not None:
             kwargs["filter_trainables_fn"] = filter_trainables_fn
         if self._summarize_gradients:
@@ -189,7 +130,7 @@ class AbstractT2RModel(abc.ABC):
         return train_op.create_train_op(loss, optimizer, update_ops, **kwargs)
 
     def maybe_init_from_checkpoint(self) -> None:
-        """Sets up the warm start. Called in TRAIN, while the run has no checkpoint."""
+        """Sets up the warm start. Called in TRAIN, unless the run has a checkpoint already."""
         for init_fn in self._init_from_checkpoint_fns:
             init_fn()
         if not self._init_from_checkpoint_fns and bound_value(
@@ -197,18 +138,16 @@ class AbstractT2RModel(abc.ABC):
         ):
             default_init_from_checkpoint_fn()
 
-    def scaffold_fn(self) -> tf1.train.Scaffold:
-        """Called last in every mode. A Saver that it registers decides what checkpoints hold."""
-        return tf1.train.Scaffold()
-
-    def get_session_config(self) -> tf1.ConfigProto | None:
+    def get_session_config(self) -> SessionConfig | None:
+        """Returns the options of the model's sessions, or None for the defaults."""
         return None
 
-    def get_run_config(self) -> Any:
+    def get_run_config(self) -> RunConfig:
+        """Returns the Estimator's config, as gin binds it under `tf.estimator.RunConfig`."""
         return call_with_defaults(registered.RunConfig, session_config=self.get_session_config())
 
-    def get_tpu_run_config(self) -> Any:
-        """The TPU run config, which inherits the bindings of `tf.estimator.RunConfig`."""
+    def get_tpu_run_config(self) -> RunConfig:
+        """Returns the config for a TPU, which inherits the bindings of `tf.estimator.RunConfig`."""
         defaults = {
             "session_config": self.get_session_config(),
             "tpu_config": registered.TPUConfig(),
@@ -219,10 +158,12 @@ class AbstractT2RModel(abc.ABC):
 
     @property
     def default_preprocessor_cls(self) -> Callable[..., AbstractPreprocessor]:
+        """The preprocessor's class where `preprocessor_cls` is not set."""
         return NoOpPreprocessor
 
     @property
     def preprocessor(self) -> AbstractPreprocessor:
+        """A new preprocessor, whose outputs have this model's specs."""
         return (self._preprocessor_cls or self.default_preprocessor_cls)(
             model_feature_specification_fn=self.get_feature_specification,
             model_label_specification_fn=self.get_label_specification,
@@ -230,7 +171,7 @@ class AbstractT2RModel(abc.ABC):
         )
 
 
-def _require_callables(**arguments: Sequence[Any]) -> None:
+def _require_callables(**arguments: Sequence[object]) -> None:
     for name, values in arguments.items():
         for value in values:
             if value is not None and not callable(value):

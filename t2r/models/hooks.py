@@ -1,20 +1,27 @@
 """The hooks that `model_fn` attaches to its specs."""
 
 import dataclasses
-from typing import Any, TypeAlias
 
 from t2r import files
 from t2r.checkpoints import warm_start
 from t2r.compat import EVAL, TRAIN, tf1
+from t2r.compat.estimator import Params, RunConfig
+from t2r.compat.types import (
+    Coordinator,
+    Hook,
+    RunArgs,
+    RunContext,
+    Runnable,
+    Session,
+)
 from t2r.config import GinConfigSaverHook
 from t2r.log import logger
 from t2r.manifest.run import RunDirectory
 from t2r.manifest.versioned import write_versioned
+from t2r.models.interface import ModelInterface
 
-Hook: TypeAlias = tf1.train.SessionRunHook
 
-
-def output_dir(mode: str, config: Any, params: dict[str, Any]) -> str | None:
+def output_dir(mode: str, config: RunConfig | None, params: Params) -> str | None:
     """Where this process writes in `mode`; None if that is another process's job."""
     if config is None or not config.model_dir:
         return None
@@ -25,7 +32,7 @@ def output_dir(mode: str, config: Any, params: dict[str, Any]) -> str | None:
     return config.model_dir
 
 
-def recording_hooks(model: Any, mode: str, folder: str | None) -> list[Hook]:
+def recording_hooks(model: ModelInterface, mode: str, folder: str | None) -> list[Hook]:
     """Saves the config and the warm start's report, and runs TensorFlow 2 summary writers."""
     hooks: list[Hook] = [GinConfigSaverHook(folder)] if folder else []
     if folder and mode == TRAIN:
@@ -38,25 +45,25 @@ def recording_hooks(model: Any, mode: str, folder: str | None) -> list[Hook]:
 
 
 class _RunAtStart(Hook):
-    def __init__(self, ops: Any) -> None:
+    def __init__(self, ops: Runnable | list[Runnable]) -> None:
         self._ops = ops
 
-    def after_create_session(self, session: Any, coord: Any) -> None:
+    def after_create_session(self, session: Session, coord: Coordinator) -> None:
         session.run(self._ops)
 
 
 class SummaryWriterHook(Hook):
     """A TensorFlow 2 summary op decides for itself when to record, so it runs at every step."""
 
-    def __init__(self, ops: list[Any]) -> None:
+    def __init__(self, ops: list[Runnable]) -> None:
         self._ops = ops
 
-    def before_run(self, run_context: Any) -> Any:
+    def before_run(self, run_context: RunContext) -> RunArgs:
         return tf1.train.SessionRunArgs(self._ops)
 
 
 class _WarmStartReportHook(Hook):
-    """Tells what the warm start loaded, once it has."""
+    """Logs and saves the list of what the warm start loaded, once the session has loaded it."""
 
     def __init__(self, model_dir: str) -> None:
         self._directory = RunDirectory(model_dir)
@@ -64,7 +71,7 @@ class _WarmStartReportHook(Hook):
     def begin(self) -> None:
         self._report = warm_start.report()
 
-    def after_create_session(self, session: Any, coord: Any) -> None:
+    def after_create_session(self, session: Session, coord: Coordinator) -> None:
         if self._report:
             logger.info("%s", self._report.text(whole=False))
             files.write_atomically(

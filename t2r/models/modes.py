@@ -1,38 +1,47 @@
 """The steps of `model_fn`: check the inputs, run the network, then one function for each mode."""
 
+import contextlib
 import dataclasses
-from typing import TYPE_CHECKING, Any
 
 from t2r.compat import EVAL, PREDICT, TRAIN, tf
-from t2r.compat.estimator import estimator
+from t2r.compat.estimator import EstimatorSpec, Params, RunConfig, Tensors, estimator
+from t2r.compat.types import (
+    Hook,
+    Optimizer,
+    Runnable,
+)
 from t2r.errors import ModelError
 from t2r.models import collecting, hooks, returns, scaffolds
 from t2r.models.devices.host import DEVICE_PARAM, Host
 from t2r.models.devices.mirrored import Mirrored
+from t2r.models.interface import ModelInterface, Outputs
 from t2r.models.optim.multi_optimizer import MultiOptimizer, bind_losses
 from t2r.models.optim.synchronous import SynchronousOptimizer
 from t2r.models.optim.train_op import MovingAverages, recording_training_state
+from t2r.preprocessors import AbstractPreprocessor
 from t2r.specs import TensorSpecStruct
 from t2r.specs.validate import pack
-
-if TYPE_CHECKING:
-    from t2r.models.abstract import AbstractT2RModel
 
 
 @dataclasses.dataclass(frozen=True)
 class Call:
     """One call of `model_fn`, with its inputs checked. It keeps that state off the model."""
 
-    model: "AbstractT2RModel"
+    model: ModelInterface
     features: TensorSpecStruct
     labels: TensorSpecStruct | None
     mode: str
-    config: Any
-    params: dict[str, Any]
-    own_step: tf.Variable | None = None  # A task's count of its steps.
+    config: RunConfig | None
+    params: Params
 
     @property
-    def context(self) -> tuple[str, Any, dict[str, Any]]:
+    def batch(self) -> tuple[TensorSpecStruct, TensorSpecStruct]:
+        """The features and labels in TRAIN or EVAL, where both exist."""
+        assert self.labels is not None
+        return self.features, self.labels
+
+    @property
+    def context(self) -> tuple[str, RunConfig | None, Params]:
         """The arguments that every method of the model ends with."""
         return self.mode, self.config, self.params
 
@@ -49,18 +58,18 @@ class Call:
 
 @dataclasses.dataclass(frozen=True)
 class Network:
-    outputs: Any
-    update_ops: list[Any]
+    outputs: Outputs
+    update_ops: list[Runnable]
 
 
 @dataclasses.dataclass(frozen=True)
 class Step:
     loss: tf.Tensor
-    train_op: Any
-    hooks: list[Any]
-    optimizer: Any
+    train_op: Runnable
+    hooks: list[Hook]
+    optimizer: Optimizer
 
-    def followed_by(self, averages: MovingAverages) -> Any:
+    def followed_by(self, averages: MovingAverages) -> Runnable:
         """The train op, with the averages moved once after each update."""
         if not isinstance(self.optimizer, SynchronousOptimizer):
             return averages.after(self.train_op)
@@ -69,15 +78,27 @@ class Step:
 
 
 def check_inputs(
-    model: "AbstractT2RModel", features: Any, labels: Any, mode: str, config: Any, params: Any
+    model: ModelInterface,
+    features: Tensors,
+    labels: Tensors | None,
+    mode: str,
+    config: RunConfig | None,
+    params: Params | None,
 ) -> Call:
+    inputs = pack_inputs(model.preprocessor, features, labels, mode)
+    return Call(model, *inputs, mode, config, {} if params is None else params)
+
+
+def pack_inputs(
+    preprocessor: AbstractPreprocessor, features: Tensors, labels: Tensors | None, mode: str
+) -> tuple[TensorSpecStruct, TensorSpecStruct | None]:
+    """Checks features and labels against the preprocessor's output specs, and arranges them so."""
     if mode not in (TRAIN, EVAL, PREDICT):
         raise ModelError(f"Unknown mode {mode!r}; expected '{TRAIN}', '{EVAL}' or '{PREDICT}'.")
-    preprocessor = model.preprocessor
     features = pack(preprocessor.get_out_feature_specification(mode), features, "The features")
-    if mode != PREDICT or labels is not None:
-        labels = pack(preprocessor.get_out_label_specification(mode), labels, "The labels")
-    return Call(model, features, labels, mode, config, {} if params is None else params)
+    if mode == PREDICT and labels is None:
+        return features, None
+    return features, pack(preprocessor.get_out_label_specification(mode), labels, "The labels")
 
 
 def run_network(call: Call) -> Network:
@@ -86,7 +107,7 @@ def run_network(call: Call) -> Network:
     return Network(*returns.network(call.model, result))
 
 
-def predict_spec(call: Call, network: Network) -> Any:
+def predict_spec(call: Call, network: Network) -> EstimatorSpec:
     result = call.model.create_export_outputs_fn(call.features, network.outputs, *call.context)
     predictions, exports = returns.predictions(call.model, result)
     exports.setdefault("serving_default", estimator.export.PredictOutput(predictions))
@@ -103,7 +124,7 @@ def predict_spec(call: Call, network: Network) -> Any:
     )
 
 
-def train_spec(call: Call, network: Network) -> Any:
+def train_spec(call: Call, network: Network) -> EstimatorSpec:
     model, step = call.model, train_step(call, network)
     averages = MovingAverages(model.average_decay) if model.use_avg_model_params else None
     return call.device.train_spec(
@@ -114,14 +135,14 @@ def train_spec(call: Call, network: Network) -> Any:
     )
 
 
-def eval_spec(call: Call, network: Network) -> Any:
+def eval_spec(call: Call, network: Network) -> EstimatorSpec:
     model, folder = call.model, call.output_dir
     loss, train_outputs = _loss(call, network)
     _add_summaries(call, network, loss, train_outputs)
     return call.device.eval_spec(
         loss,
         lambda *tensors: returns.metrics(model, model.model_eval_fn(*tensors + call.context)),
-        (call.features, call.labels, network.outputs, loss, train_outputs),
+        (*call.batch, network.outputs, loss, train_outputs),
         lambda: scaffolds.for_inference(model),
         hooks.recording_hooks(model, EVAL, folder)
         + list(model.get_eval_hooks(call.config, call.params) or []),
@@ -129,46 +150,53 @@ def eval_spec(call: Call, network: Network) -> Any:
     )
 
 
-def train_step(call: Call, network: Network) -> Step:
+def train_step(call: Call, network: Network, own_step: tf.Variable | None = None) -> Step:
+    """`own_step` counts the model's steps, if it takes only some of the global ones."""
     loss, train_outputs = _loss(call, network)
     collecting.warn_of_ignored_regularizers(loss)
     with recording_training_state():
-        step = _step(call, network, loss, train_outputs)
+        step = _step(call, network, loss, train_outputs, own_step)
     _add_summaries(call, network, loss, train_outputs)
     return step
 
 
-def _collecting_keras(call: Call) -> Any:
+def _collecting_keras(call: Call) -> contextlib.AbstractContextManager[None]:
     inputs = [*call.features.values(), *(call.labels or {}).values()]
     return collecting.keras_in_collections(inputs, training=call.mode == TRAIN)
 
 
-def _loss(call: Call, network: Network) -> tuple[tf.Tensor, Any]:
+def _loss(call: Call, network: Network) -> tuple[tf.Tensor, object]:
     call.device.before_loss()
     with _collecting_keras(call):
-        result = call.model.model_train_fn(
-            call.features, call.labels, network.outputs, *call.context
-        )
+        features, labels = call.batch
+        result = call.model.model_train_fn(features, labels, network.outputs, *call.context)
     return returns.loss(call.model, result)
 
 
-def _add_summaries(call: Call, network: Network, loss: tf.Tensor, train_outputs: Any) -> None:
+def _add_summaries(call: Call, network: Network, loss: tf.Tensor, train_outputs: object) -> None:
     if call.model.use_summaries(call.params):
+        features, labels = call.batch
         call.model.add_summaries(
-            call.features, call.labels, network.outputs, loss, train_outputs, *call.context
+            features, labels, network.outputs, loss, train_outputs, *call.context
         )
     collecting.drop_unreachable_summaries()
 
 
-def _step(call: Call, network: Network, loss: tf.Tensor, train_outputs: Any) -> Step:
+def _step(
+    call: Call,
+    network: Network,
+    loss: tf.Tensor,
+    train_outputs: object,
+    own_step: tf.Variable | None,
+) -> Step:
     model, session_hooks = call.model, []
     optimizer = returns.optimizer(model, model.create_optimizer(call.params))
     if isinstance(optimizer, MultiOptimizer):
-        optimizer = bind_losses(optimizer, train_outputs, call.device.wrap_optimizer, call.own_step)
+        optimizer = bind_losses(optimizer, train_outputs, call.device.wrap_optimizer, own_step)
     else:
         optimizer = call.device.wrap_optimizer(optimizer)
     workers = getattr(call.config, "num_worker_replicas", 1)
-    if model.use_sync_replicas_optimizer and workers > 1:
+    if model.use_sync_replicas_optimizer and call.config and workers > 1:
         optimizer = SynchronousOptimizer(optimizer, workers)
         session_hooks.append(optimizer.make_session_run_hook(call.config.is_chief))
     update_ops = collecting.all_update_ops(network.update_ops)

@@ -5,8 +5,8 @@ import dataclasses
 from collections.abc import Callable, Iterable
 
 from t2r.models.abstract import AbstractT2RModel
-from t2r.models.multi_task.graphs import TaskModel
 from t2r.models.multi_task.model import MultiTaskModel
+from t2r.models.multi_task.task import TaskModel
 
 Model = AbstractT2RModel | TaskModel  # What can be evaluated, exported and predicted with.
 

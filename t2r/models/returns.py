@@ -1,32 +1,42 @@
-"""Checks what a model's methods return, and brings both forms of each to one."""
+"""Checks what a model's methods return, and fills in the parts that are optional."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from t2r.compat import tf, tf1
-from t2r.compat.estimator import estimator
+from t2r.compat.estimator import Tensors, estimator
+from t2r.compat.types import (
+    Optimizer,
+    Runnable,
+    Scaffold,
+)
 from t2r.errors import ModelError
+from t2r.models.interface import Loss, Metrics, ModelInterface, NetworkResult, Outputs, Predictions
 from t2r.specs import flatten_spec_structure
 
 
-def _unexpected(model: Any, method: str, value: Any, expected: str) -> ModelError:
+def _unexpected(model: ModelInterface, method: str, value: object, expected: str) -> ModelError:
     found = "None" if value is None else f"a {type(value).__name__}"
-    if tf.is_tensor(value):
+    if _is_tensor(value):
         found = f"a {value.dtype.name} tensor of shape {value.shape}"
     elif isinstance(value, tuple | list):
         found += f" of ({', '.join(type(item).__name__ for item in value)})"
     return ModelError(f"{type(model).__name__}.{method} returned {found}; expected {expected}.")
 
 
-def _pair(value: Any) -> tuple[Any, Any]:
+def _is_tensor(value: object) -> TypeGuard[tf.Tensor]:
+    return tf.is_tensor(value)
+
+
+def _pair(value: object) -> tuple[Any, Any]:
     return value if type(value) is tuple and len(value) == 2 else (value, None)
 
 
-def _is_runnable(value: Any) -> bool:
+def _is_runnable(value: object) -> bool:
     return isinstance(value, tf.Operation) or tf.is_tensor(value)
 
 
-def network(model: Any, value: Any) -> tuple[Any, list[Any]]:
+def network(model: ModelInterface, value: NetworkResult) -> tuple[Outputs, list[Runnable]]:
     outputs, update_ops = _pair(value)
     update_ops = [] if update_ops is None else tf.nest.flatten(update_ops)
     is_valid = isinstance(outputs, Mapping) or tf.is_tensor(outputs) or hasattr(outputs, "_asdict")
@@ -36,7 +46,7 @@ def network(model: Any, value: Any) -> tuple[Any, list[Any]]:
     return outputs, update_ops
 
 
-def loss(model: Any, value: Any) -> tuple[tf.Tensor, Any]:
+def loss(model: ModelInterface, value: Loss) -> tuple[tf.Tensor, object]:
     loss, train_outputs = _pair(value)
     if (
         not tf.is_tensor(loss)
@@ -49,7 +59,7 @@ def loss(model: Any, value: Any) -> tuple[tf.Tensor, Any]:
     return loss if loss.shape.rank == 0 else tf.reshape(loss, []), train_outputs
 
 
-def metrics(model: Any, value: Any) -> dict[str, Any]:
+def metrics(model: ModelInterface, value: Metrics | None) -> Metrics:
     if value is not None and not isinstance(value, Mapping):
         raise _unexpected(model, "model_eval_fn", value, "a dict of tf.compat.v1.metrics by name")
     for name, metric in (value or {}).items():
@@ -63,7 +73,9 @@ def metrics(model: Any, value: Any) -> dict[str, Any]:
     return dict(value or {})
 
 
-def predictions(model: Any, value: Any) -> tuple[dict[str, tf.Tensor], dict[str, Any]]:
+def predictions(
+    model: ModelInterface, value: Predictions
+) -> tuple[Tensors, dict[str, estimator.export.ExportOutput]]:
     predictions, export_outputs = _pair(value)
     flat = flatten_spec_structure(predictions) if isinstance(predictions, Mapping) else {}
     if (
@@ -76,24 +88,23 @@ def predictions(model: Any, value: Any) -> tuple[dict[str, tf.Tensor], dict[str,
     ):
         expected = "predictions (a dict of tensors) or a tuple (predictions, export_outputs)"
         raise _unexpected(model, "create_export_outputs_fn", value, expected)
-    return {key: tf.convert_to_tensor(each) for key, each in flat.items()}, dict(
-        export_outputs or {}
-    )
+    tensors = {key: tf.convert_to_tensor(each) for key, each in flat.items()}
+    return tensors, dict(export_outputs or {})
 
 
-def train_op(model: Any, value: Any) -> Any:
+def train_op(model: ModelInterface, value: Runnable) -> Runnable:
     if not _is_runnable(value):
         raise _unexpected(model, "create_train_op", value, "an op")
     return value
 
 
-def scaffold(model: Any, value: Any) -> tf1.train.Scaffold:
+def scaffold(model: ModelInterface, value: Scaffold | None) -> Scaffold:
     if not isinstance(value, tf1.train.Scaffold | None):
         raise _unexpected(model, "scaffold_fn", value, "a tf.compat.v1.train.Scaffold")
     return value or tf1.train.Scaffold()
 
 
-def optimizer(model: Any, value: Any) -> Any:
+def optimizer(model: ModelInterface, value: Optimizer) -> Optimizer:
     if not hasattr(value, "compute_gradients") or hasattr(value, "iterations"):
         expected = "a tf.compat.v1.train.Optimizer (Keras optimizers do not drive the global step)"
         raise _unexpected(model, "create_optimizer", value, expected)

@@ -1,25 +1,23 @@
 """How a graph's variables get their values: the warm start, and the Saver."""
 
-from typing import TYPE_CHECKING, Any
-
 from t2r import files
 from t2r.checkpoints import default_init_from_checkpoint_fn
 from t2r.checkpoints.folder import run_checkpoints
 from t2r.checkpoints.saver import CheckedSaver, gin_configurable_saver, registered_saver
 from t2r.compat import tf1
+from t2r.compat.estimator import RunConfig
+from t2r.compat.types import Scaffold, Session
 from t2r.config.state import bound_value, call_with_defaults
 from t2r.log import logger
 from t2r.manifest.run import RunDirectory
 from t2r.models import returns
+from t2r.models.interface import ModelInterface
 from t2r.models.optim.train_op import MovingAverages
-
-if TYPE_CHECKING:
-    from t2r.models.abstract import AbstractT2RModel
 
 
 def for_training(
-    model: "AbstractT2RModel", config: Any, averages: MovingAverages | None
-) -> tf1.train.Scaffold:
+    model: ModelInterface, config: RunConfig | None, averages: MovingAverages | None
+) -> Scaffold:
     _warm_start(model, config)
     scaffold = returns.scaffold(model, model.scaffold_fn())
     if registered_saver(scaffold) is None:
@@ -36,7 +34,7 @@ def for_training(
         return scaffold
     reset_averages = averages.reset()
 
-    def init_fn(_: Any, session: Any) -> None:
+    def init_fn(_: Scaffold, session: Session) -> None:
         if scaffold.init_fn:
             scaffold.init_fn(session)
         session.run(reset_averages)  # Last, however the weights got their first values.
@@ -44,14 +42,14 @@ def for_training(
     return tf1.train.Scaffold(init_fn=init_fn, copy_from_scaffold=scaffold)
 
 
-def for_inference(model: "AbstractT2RModel") -> tf1.train.Scaffold:
+def for_inference(model: ModelInterface) -> Scaffold:
     scaffold = returns.scaffold(model, model.scaffold_fn())
     saver = registered_saver(scaffold) or tf1.train.Saver(sharded=True, defer_build=True)
     checked = CheckedSaver(saver, averaged=model.use_avg_model_params)
     return tf1.train.Scaffold(saver=checked, copy_from_scaffold=scaffold)
 
 
-def _warm_start(model: "AbstractT2RModel", config: Any) -> None:
+def _warm_start(model: ModelInterface, config: RunConfig | None) -> None:
     model_dir = getattr(config, "model_dir", None)
     if not getattr(config, "is_chief", True):  # The chief alone initialises variables.
         return

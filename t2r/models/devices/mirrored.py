@@ -1,11 +1,16 @@
 """One replica of a `MirroredStrategy`. Each calls `model_fn`, and they share one graph."""
 
 import re
-from typing import Any
 
 from t2r.compat import tf, tf1
+from t2r.compat.estimator import EstimatorSpec
 from t2r.compat.graphs import ancestors, copy_ops
 from t2r.compat.optimizers import take_loss_for_a_mean
+from t2r.compat.types import (
+    Hook,
+    Optimizer,
+    Runnable,
+)
 from t2r.models.devices.host import Host, ScaffoldFn
 from t2r.models.optim.averaging import AveragingOptimizer
 
@@ -13,7 +18,7 @@ _FIRST_PENALTIES = "t2r_first_replicas_penalties"
 
 
 class Mirrored(Host):
-    def wrap_optimizer(self, optimizer: Any) -> Any:
+    def wrap_optimizer(self, optimizer: Optimizer) -> Optimizer:
         _drop_components()
         take_loss_for_a_mean()
         return AveragingOptimizer(optimizer, tf.distribute.get_strategy().num_replicas_in_sync)
@@ -35,8 +40,8 @@ class Mirrored(Host):
         penalties[:] = [each for each in penalties if not _is_of_weights(each)] + copies
 
     def train_spec(
-        self, loss: tf.Tensor, train_op: Any, scaffold_fn: ScaffoldFn, hooks: list[Any]
-    ) -> Any:
+        self, loss: tf.Tensor, train_op: Runnable, scaffold_fn: ScaffoldFn, hooks: list[Hook]
+    ) -> EstimatorSpec:
         _drop_components()
         take_loss_for_a_mean()
         scaffold = tf.distribute.get_replica_context().merge_call(lambda _: scaffold_fn())
@@ -61,7 +66,7 @@ def _replica(tensor: tf.Tensor) -> int:
     return int(scope[1]) if scope else 0
 
 
-def _is_of_weights(penalty: Any) -> bool:
+def _is_of_weights(penalty: object) -> bool:
     """Whether it is a tensor that depends on variables alone, and not on the batch."""
     return isinstance(penalty, tf.Tensor) and all(
         op.inputs or op.type in ("Const", "VarHandleOp") for op in ancestors([penalty])

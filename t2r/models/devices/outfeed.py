@@ -4,13 +4,16 @@
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from t2r.compat import tf, tf1
 from t2r.compat.graphs import ancestors, copy_ops
+from t2r.compat.types import (
+    Hook,
+    Session,
+)
 from t2r.errors import ModelError
 
-HostCall = tuple[Callable[..., Any], list[tf.Tensor]]
+HostCall = tuple[Callable[..., object], list[tf.Tensor]]
 
 _KEPT = "t2r_outfeed_summary"
 TRANSFERABLE = (
@@ -27,7 +30,10 @@ TRANSFERABLE = (
 
 
 def host_call(
-    function: Callable[..., Any], arguments: Any, on_tpu: bool, batch_size: int | None = None
+    function: Callable[..., object],
+    arguments: tuple[object, ...],
+    on_tpu: bool,
+    batch_size: int | None = None,
 ) -> HostCall:
     """Calls `function(*arguments)` on the host, with the same structures, shapes and dtypes.
 
@@ -57,7 +63,7 @@ def host_call(
         is_number = like.shape.rank == 0 and like.dtype.is_floating
         return tf.reduce_mean(joined) if is_number else joined[0]
 
-    def on_host(*joined: tf.Tensor) -> Any:
+    def on_host(*joined: tf.Tensor) -> object:
         arrived = dict(zip(tensors, map(received, joined, tensors.values()), strict=True))
         arrived |= {index: tf1.placeholder(t.dtype, t.shape) for index, t in stuck.items()}
         flat = [arrived.get(index, leaf) for index, leaf in enumerate(leaves)]
@@ -130,7 +136,7 @@ def _local_variable(dtype: tf.DType) -> tf.Variable:
         )
 
 
-class LastSummaries(tf1.train.SessionRunHook):
+class LastSummaries(Hook):
     """Writes the summaries of an evaluation's last batch."""
 
     def __init__(self, folder: str) -> None:
@@ -140,7 +146,7 @@ class LastSummaries(tf1.train.SessionRunHook):
         self._kept = tf1.get_collection(_KEPT)
         self._writer = tf1.summary.FileWriterCache.get(self._folder)
 
-    def end(self, session: Any) -> None:
+    def end(self, session: Session) -> None:
         summaries, step = session.run([self._kept, tf1.train.get_global_step(session.graph)])
         for summary in summaries:
             self._writer.add_summary(summary, step)

@@ -1,16 +1,21 @@
 """What `model_fn` does differently on a TPU core."""
 
 import contextlib
-import re
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from t2r.compat import EVAL, TRAIN, tf, tf1
-from t2r.compat.estimator import estimator
 from t2r.compat.graphs import ancestors, as_op, outside_loops
+from t2r.compat.keras import Metric
+from t2r.compat.tpu import TPUContext, TPUEstimatorSpec, is_misuse_of_host_call
+from t2r.compat.types import (
+    Hook,
+    Optimizer,
+    Runnable,
+)
 from t2r.errors import ModelError
 from t2r.models.devices import outfeed
 from t2r.models.devices.host import Host, MetricFn, ScaffoldFn
+from t2r.models.interface import Metrics
 from t2r.models.optim.averaging import AveragingOptimizer
 from t2r.numerics.statistics import ONLINE_UPDATES
 
@@ -23,12 +28,12 @@ _HOST_ONLY = (
 class TPU(Host):
     """One core, inside `TPUEstimator`'s loop. With `use_tpu=False` there is no `context`."""
 
-    def __init__(self, context: Any, batch_size: int | None) -> None:
+    def __init__(self, context: "TPUContext | None", batch_size: int | None) -> None:
         self._on_tpu = context is not None
-        self._cores = context.num_replicas if self._on_tpu else 1
+        self._cores = 1 if context is None else context.num_replicas
         self._rows = batch_size if self._on_tpu else None
 
-    def wrap_optimizer(self, optimizer: Any) -> Any:
+    def wrap_optimizer(self, optimizer: Optimizer) -> Optimizer:
         if not self._on_tpu or isinstance(optimizer, tf1.tpu.CrossShardOptimizer):
             return optimizer
         return AveragingOptimizer(tf1.tpu.CrossShardOptimizer(optimizer), self._cores)
@@ -37,7 +42,7 @@ class TPU(Host):
     def creating_variables(self) -> Iterator[None]:
         """A variable is created outside the loop, so a tensor that initialises it must be too."""
 
-        def creator(create: Callable[..., Any], **kwargs: Any) -> Any:
+        def creator(create: Callable[..., tf.Variable], **kwargs: object) -> tf.Variable:
             value = kwargs.get("initial_value")
             if self._on_tpu and isinstance(value, tf.Tensor):
                 kwargs["initial_value"] = lambda: outside_loops(value)
@@ -47,8 +52,8 @@ class TPU(Host):
             yield
 
     def train_spec(
-        self, loss: tf.Tensor, train_op: Any, scaffold_fn: ScaffoldFn, hooks: list[Any]
-    ) -> Any:
+        self, loss: tf.Tensor, train_op: Runnable, scaffold_fn: ScaffoldFn, hooks: list[Hook]
+    ) -> TPUEstimatorSpec:
         if tf1.get_collection(ONLINE_UPDATES):
             raise ModelError(
                 "A TPU cannot update running statistics online: each core would keep its own. "
@@ -56,7 +61,7 @@ class TPU(Host):
             )
         if self._on_tpu:
             _require_summed_gradients(train_op)
-        return estimator.tpu.TPUEstimatorSpec(
+        return TPUEstimatorSpec(
             TRAIN,
             loss=self._mean_over_cores(loss),
             train_op=train_op,
@@ -69,13 +74,13 @@ class TPU(Host):
         self,
         loss: tf.Tensor,
         metric_fn: MetricFn,
-        metric_arguments: tuple[Any, ...],
+        metric_arguments: tuple[object, ...],
         scaffold_fn: ScaffoldFn,
-        hooks: list[Any],
+        hooks: list[Hook],
         summary_dir: str | None,
-    ) -> Any:
+    ) -> TPUEstimatorSpec:
         writers = [outfeed.LastSummaries(summary_dir)] if summary_dir else []
-        return estimator.tpu.TPUEstimatorSpec(
+        return TPUEstimatorSpec(
             EVAL,
             loss=self._mean_over_cores(loss),
             eval_metrics=outfeed.host_call(
@@ -92,7 +97,7 @@ class TPU(Host):
         return tf1.tpu.cross_replica_sum(loss) / self._cores if self._on_tpu else loss
 
 
-def _require_summed_gradients(train_op: Any) -> None:
+def _require_summed_gradients(train_op: Runnable) -> None:
     summed: set[tf.Operation] = set()
     ops = ancestors([train_op])
     for op in ops:
@@ -108,17 +113,17 @@ def _require_summed_gradients(train_op: Any) -> None:
 
 
 def _for_the_host(metric_fn: MetricFn) -> MetricFn:
-    def as_pair(metric: Any) -> Any:
-        if not hasattr(metric, "update_state"):
+    def as_pair(metric: "tuple[tf.Tensor, Runnable] | Metric") -> tuple[tf.Tensor, Runnable]:
+        if isinstance(metric, tuple):
             return metric
         tf1.get_collection_ref(tf1.GraphKeys.LOCAL_VARIABLES).extend(metric.variables)
         return metric.result(), tf.group(metric.updates)
 
-    def on_host(*arguments: Any) -> dict[str, Any]:
+    def on_host(*arguments: object) -> Metrics:
         try:
             metrics = {name: as_pair(metric) for name, metric in metric_fn(*arguments).items()}
         except ValueError as error:
-            if re.search(r"tf\.contrib\.summary|from the same graph", str(error)):
+            if is_misuse_of_host_call(error):
                 raise ModelError(_HOST_ONLY) from error
             raise
         graph = tf1.get_default_graph()

@@ -1,23 +1,20 @@
 """Several models that take turns at training, and share some of their variables."""
 
-import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import gin
 
-from t2r import files
 from t2r.checkpoints import default_init_from_checkpoint_fn
 from t2r.checkpoints.renaming import Rules
 from t2r.config.state import bound_value
-from t2r.data import AbstractInputGenerator
-from t2r.errors import ConfigError, ModelError, require_counts, require_instance
+from t2r.errors import ConfigError, ModelError, require_instance
 from t2r.models.abstract import AbstractT2RModel
-from t2r.models.multi_task.graphs import TaskModel
 from t2r.models.multi_task.schedulers import RoundRobinScheduler, TaskScheduler
 from t2r.models.multi_task.sharing import Sharing
-from t2r.specs import flatten_spec_structure
+from t2r.models.multi_task.task import Task, TaskModel
+from t2r.specs import TensorSpecStruct, flatten_spec_structure
 
 _SIGNATURES = ("serving_default", "tf_example", "regression")
 _WHOLE_RUN_METHODS = (
@@ -31,45 +28,17 @@ _PER_TASK_ARGUMENTS = ("create_optimizer_fn", "preprocessor_cls", "summarize_gra
 
 
 @gin.configurable(module="t2r.models")
-@dataclasses.dataclass
-class Task:
-    """An ordinary model, with its data and its schedule. Its gin scope applies to its graph too.
-
-    Args:
-        model: Any model.
-        input_generator_train: Every task has one, or none has.
-        input_generator_eval: One generator, evaluated into `eval_TASK/`, or several by name, into
-            `eval_TASK_NAME/`.
-        evaluators: Further evaluations, such as rollouts, into `eval_TASK_NAME/`.
-        steps_per_turn: How many steps it trains for each time that the scheduler picks it.
-        eval_checkpoint: Makes the job evaluate this checkpoint, and neither train nor export.
-    """
-
-    model: AbstractT2RModel
-    input_generator_train: AbstractInputGenerator | None = None
-    input_generator_eval: AbstractInputGenerator | Mapping[str, AbstractInputGenerator] | None = (
-        None
-    )
-    evaluators: Sequence[Any] = ()
-    steps_per_turn: int = 1
-    eval_checkpoint: files.PathLike | None = None
-    _gin_scope: list[str] = dataclasses.field(init=False, default_factory=gin.current_scope)
-
-    def __post_init__(self) -> None:
-        require_instance(self.model, AbstractT2RModel, "Task.model")
-        require_counts("Task", steps_per_turn=self.steps_per_turn)
-
-
-@gin.configurable(module="t2r.models")
 class MultiTaskModel(AbstractT2RModel):
-    """Named tasks, with one global step, one moving average, one checkpoint and one export.
+    """Trains several models in turns, and lets them share variables.
+
+    The tasks have one global step, one moving average, one checkpoint and one export. So the warm
+    start and the moving average are set here, and not on a task's model.
 
     Args:
-        tasks: By name. A task's variables are called `NAME/...`.
-        rename: Regular expressions on those names, and what replaces each. Variables that end up
-            with one name are one variable.
+        tasks: A `Task` for each name. A task's variables are called `NAME/...`.
+        rename: Maps regular expressions on the variables' names to their replacements. Variables
+            that end up with the same name are shared.
         scheduler: Picks the task for each turn. By default a `RoundRobinScheduler`.
-        **kwargs: The warm start and the moving average are set here, and not on a task's model.
     """
 
     def __init__(
@@ -89,25 +58,29 @@ class MultiTaskModel(AbstractT2RModel):
             raise ConfigError(
                 f"MultiTaskModel.tasks is {tasks!r}; expected, say, {{'reach': @reach/Task()}}."
             )
-        for name, task in tasks.items():
-            self._check_task(name, require_instance(task, Task, f"The task {name!r}"))
-        self.tasks = dict(tasks)
+        self.tasks = {
+            name: require_instance(task, Task, f"The task {name!r}") for name, task in tasks.items()
+        }
+        self._sharing = Sharing(rename)
+        for task_model in self.task_models.values():
+            self._check_task(task_model)
         self.scheduler = require_instance(
             scheduler or RoundRobinScheduler(), TaskScheduler, "MultiTaskModel.scheduler"
         )
         self.scheduler.check(list(tasks))
-        self._sharing = Sharing(rename)
 
     @property
     def task_models(self) -> dict[str, TaskModel]:
-        """Each task by itself, to evaluate, export or predict with."""
-        return {name: TaskModel(self, name) for name in self.tasks}
+        """Each task as a model by itself, to evaluate, export or predict with."""
+        return {
+            name: TaskModel(self, name, task, self._sharing) for name, task in self.tasks.items()
+        }
 
-    def get_feature_specification(self, mode: str) -> Any:
+    def get_feature_specification(self, mode: str) -> TensorSpecStruct:
         specs = {name: t.model.get_feature_specification(mode) for name, t in self.tasks.items()}
         return flatten_spec_structure(specs)
 
-    def get_label_specification(self, mode: str) -> Any:
+    def get_label_specification(self, mode: str) -> TensorSpecStruct:
         specs = {name: t.model.get_label_specification(mode) for name, t in self.tasks.items()}
         return flatten_spec_structure(specs)
 
@@ -119,14 +92,14 @@ class MultiTaskModel(AbstractT2RModel):
 
     inference_network_fn = model_train_fn = model_fn
 
-    def _check_task(self, name: Any, task: Task) -> None:
+    def _check_task(self, task_model: TaskModel) -> None:
+        name, model = task_model.name, task_model.task.model
         if not re.fullmatch(r"[A-Za-z][\w-]*", str(name), re.ASCII) or name in _SIGNATURES:
             raise ConfigError(
                 f"A task cannot be called {name!r}. Its name goes into variables, folders and "
                 f"signatures: start with a letter, go on with letters, digits, _ or -, and avoid "
                 f"{', '.join(_SIGNATURES)}."
             )
-        model = task.model
         if model.is_device_tpu or self.is_device_tpu:
             raise ConfigError("A MultiTaskModel cannot train on a TPU. Set device_type = 'cpu'.")
         misplaced = [
@@ -141,7 +114,7 @@ class MultiTaskModel(AbstractT2RModel):
         if model.use_avg_model_params and model.average_decay != self.average_decay:
             misplaced.append("average_decay")
         source = bound_value(default_init_from_checkpoint_fn, "checkpoint")
-        with gin.config_scope(task._gin_scope):
+        with task_model.gin_scope():
             if bound_value(default_init_from_checkpoint_fn, "checkpoint") != source:
                 misplaced.append("default_init_from_checkpoint_fn.checkpoint")
         if misplaced:

@@ -16,23 +16,26 @@ Weights = Mapping[str, float]
 
 
 class TaskScheduler(abc.ABC):
-    """Its choice must follow from its arguments alone, so that a resumed run makes the same."""
+    """Picks the task of a `MultiTaskModel` that trains next.
+
+    The choice must follow from the arguments alone, so that a resumed run makes the same ones.
+    """
 
     @abc.abstractmethod
     def choose(self, tasks: Sequence[str], turn: int, step: int, uniform: float) -> str:
-        """The task for turn number `turn`, which begins at `step`.
+        """Returns the task for turn number `turn`, which begins at `step`.
 
         `uniform` is a number in [0, 1) that follows from the run's seed and the turn.
         """
 
     def check(self, tasks: Sequence[str]) -> None:
-        """Raises a `ConfigError` if it cannot schedule these tasks."""
+        """Raises a `ConfigError` if this scheduler cannot work with these tasks."""
         return
 
 
 @gin.configurable(module="t2r.models")
 class RoundRobinScheduler(TaskScheduler):
-    """Each task in turn, in the order that they are listed."""
+    """Picks the tasks one after another, in the order that they are listed."""
 
     def choose(self, tasks: Sequence[str], turn: int, step: int, uniform: float) -> str:
         return tasks[turn % len(tasks)]
@@ -40,11 +43,12 @@ class RoundRobinScheduler(TaskScheduler):
 
 @gin.configurable(module="t2r.models")
 class PiecewiseScheduler(TaskScheduler):
-    """Draws tasks with probabilities that change with the step.
+    """Picks tasks at random, with probabilities that change with the step.
 
     Args:
-        probabilities: For each of some steps, a weight for every task. The probabilities move
-            linearly between those steps, and stay put before the first and after the last.
+        probabilities: Maps steps to a weight for every task, as in `{0: {'a': 1, 'b': 0},
+            5000: {'a': 1, 'b': 1}}`. The probabilities move linearly between those steps, and
+            are constant before the first and after the last.
     """
 
     def __init__(self, probabilities: Mapping[int, Weights]) -> None:
@@ -89,10 +93,10 @@ class PiecewiseScheduler(TaskScheduler):
 
 @gin.configurable(module="t2r.models")
 class ConstantScheduler(PiecewiseScheduler):
-    """Draws tasks with fixed probabilities.
+    """Picks tasks at random, with fixed probabilities.
 
     Args:
-        probabilities: A weight for every task. They need not add up to 1.
+        probabilities: A weight for every task, as in `{'a': 3, 'b': 1}`. They need not add up to 1.
     """
 
     def __init__(self, probabilities: Weights) -> None:

@@ -9,8 +9,10 @@ from typing import Any
 from t2r.checkpoints import names
 from t2r.checkpoints.renaming import Rules
 from t2r.compat import keras, tf, tf1
+from t2r.compat.graphs import own_collections
 from t2r.errors import ConfigError
-from t2r.models.multi_task.isolation import own_collections
+
+_Create = Callable[..., tf.Variable]
 
 _KEYS = tf1.GraphKeys
 _COLLECTION = "t2r_sharing"
@@ -18,12 +20,12 @@ _SETTING = "MultiTaskModel.rename"
 
 
 class _Created:
-    """One graph's variables, and the rules that have matched in it."""
+    """One graph's variables, and which rename rules have matched in it."""
 
     def __init__(self) -> None:
         self.variables: dict[str, tf.Variable] = {}
         self.new_names: dict[str, str] = {}  # By the name that the task gave.
-        self.matched: set[str] = set()
+        self.matches: dict[str, int] = {}  # By the rule's pattern.
 
     @classmethod
     def in_default_graph(cls) -> "_Created":
@@ -34,6 +36,8 @@ class _Created:
 
 
 class Sharing:
+    """Names the tasks' variables by the rules of `MultiTaskModel.rename`."""
+
     def __init__(self, rename: Rules | None) -> None:
         try:
             pairs = dict(rename if isinstance(rename, Mapping) else list(rename or ())).items()
@@ -45,11 +49,13 @@ class Sharing:
 
     @contextlib.contextmanager
     def task(self, name: str) -> Iterator[None]:
-        """The names that a task gets do not depend on which others are in the graph."""
+        """The scope to build a task in. Its names do not depend on the other tasks there."""
         tf1.train.get_or_create_global_step()
         keras.restart_automatic_names()
+        for pattern, _ in self._rules:
+            _Created.in_default_graph().matches.setdefault(pattern.pattern, 0)
 
-        def creator(create: Callable[..., Any], **kwargs: Any) -> Any:
+        def creator(create: _Create, **kwargs: object) -> tf.Variable:
             return self._variable(name, create, kwargs)
 
         def aliases(entry: str) -> list[str]:
@@ -67,16 +73,7 @@ class Sharing:
         ):
             yield
 
-    def check_all_matched(self) -> None:
-        """Called when the default graph holds every task."""
-        created = _Created.in_default_graph()
-        for pattern, _ in self._rules:
-            if pattern.pattern not in created.matched:
-                raise names.matches_nothing(
-                    _SETTING, pattern.pattern, created.new_names, "any task"
-                )
-
-    def _variable(self, task: str, create: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    def _variable(self, task: str, create: _Create, kwargs: dict[str, Any]) -> tf.Variable:
         collections = kwargs.get("collections") or [_KEYS.GLOBAL_VARIABLES]
         if _KEYS.GLOBAL_VARIABLES not in collections:
             return create(**kwargs)
@@ -93,20 +90,21 @@ class Sharing:
             return create(**kwargs)
         numbered = (f"{asked}_{n}" if n else asked for n in itertools.count())
         old = next(name for name in numbered if name not in created.new_names)
-        new = created.new_names[old] = self._renamed(old, created.matched)
+        new = created.new_names[old] = self._renamed(old, created.matches)
         if new not in created.variables:
             created.variables[new] = _named(new, create, kwargs)
             return created.variables[new]
         variable = created.variables[new]
         _check_same_kind(old, new, kwargs, created)
         # As if it were new: each task decides for itself whether it trains the variable.
-        trains = kwargs.get("trainable") is not False
-        for key in {*collections, *[_KEYS.TRAINABLE_VARIABLES] * trains}:
+        if kwargs.get("trainable") is not False:
+            collections = [*collections, _KEYS.TRAINABLE_VARIABLES]
+        for key in collections:
             if all(variable is not each for each in tf1.get_collection(key)):
                 tf1.add_to_collection(key, variable)
         return variable
 
-    def _renamed(self, name: str, matched: set[str]) -> str:
+    def _renamed(self, name: str, matches: dict[str, int]) -> str:
         new = name
         for pattern, replacement in self._rules:
             try:
@@ -115,7 +113,7 @@ class Sharing:
                 raise ConfigError(
                     f"{_SETTING} cannot replace with {replacement!r}: {error}."
                 ) from None
-            matched.update([pattern.pattern] * bool(count))
+            matches[pattern.pattern] += count
         if not re.fullmatch(r"[A-Za-z0-9.][\w.>-]*(/[\w.>-]+)*", new, re.ASCII):
             raise ConfigError(f"{_SETTING} turns '{name}' into '{new}', which is no valid name.")
         if new != name and re.search(r"/part_\d+$", name):
@@ -123,7 +121,15 @@ class Sharing:
         return new
 
 
-def _named(name: str, create: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+def check_all_rules_matched() -> None:
+    """Refuses a rule that matched no variable. Call it once the default graph holds every task."""
+    created = _Created.in_default_graph()
+    for pattern, count in created.matches.items():
+        if not count:
+            raise names.matches_nothing(_SETTING, pattern, created.new_names, "any task")
+
+
+def _named(name: str, create: _Create, kwargs: dict[str, object]) -> tf.Variable:
     with tf1.get_default_graph().name_scope(None):
         return create(**kwargs | {"name": name})
 

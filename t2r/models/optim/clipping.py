@@ -1,11 +1,8 @@
 """Limits on gradients. A limit is on the sum over all replicas, which is what is applied."""
 
-from typing import Any
-
 from t2r.compat import tf, tf1
+from t2r.compat.optimizers import Gradient, Gradients
 from t2r.compat.tpu import is_building_for_tpu
-
-Gradients = list[tuple[Any, tf.Variable]]
 
 
 def clip_each(pairs: Gradients, limit: float) -> Gradients:
@@ -17,7 +14,7 @@ def clip_each(pairs: Gradients, limit: float) -> Gradients:
 def clip_together(pairs: Gradients, limit: float, summed_on_tpu: bool = False) -> Gradients:
     """`summed_on_tpu` says that the caller is inside a `CrossShardOptimizer`."""
 
-    def norm_of_sum(strategy: tf.distribute.Strategy, gradients: list[Any]) -> tf.Tensor:
+    def norm_of_sum(strategy: tf.distribute.Strategy, gradients: list[Gradient]) -> tf.Tensor:
         if tf.distribute.has_strategy():
             gradients = [strategy.reduce("sum", each, axis=None) for each in gradients]
         if is_building_for_tpu() and not summed_on_tpu:
@@ -30,7 +27,7 @@ def clip_together(pairs: Gradients, limit: float, summed_on_tpu: bool = False) -
     return [(gradient, variable) for gradient, (_, variable) in zip(clipped, pairs, strict=True)]
 
 
-def _with_rows_summed(gradient: Any) -> tf.Tensor:
+def _with_rows_summed(gradient: Gradient) -> tf.Tensor:
     """A sparse gradient may list a row several times, and its norm is that of their sum."""
     if not isinstance(gradient, tf.IndexedSlices):
         return gradient

@@ -2,25 +2,29 @@
 
 import copy
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import gin
 
 from t2r.checkpoints.names import select
 from t2r.compat import tf, tf1
+from t2r.compat.optimizers import Gradient, Gradients
+from t2r.compat.types import (
+    Optimizer,
+)
 from t2r.errors import ConfigError, ModelError, did_you_mean
-from t2r.models.optim.clipping import Gradients
 from t2r.models.optim.optimizer_group import GroupOptimizer, OptimizerGroup, listed
 
 
 @gin.configurable(module="t2r.models")
 class MultiOptimizer(tf1.train.Optimizer):
-    """Gives each variable to its group's optimizer, and adds one to the step after them all.
+    """Trains groups of variables with an optimizer each, then adds 1 to the global step.
 
     Args:
-        groups: By name, which prefixes a group's summaries and counters: `critic/learning_rate`.
-        use_summaries: Whether the groups write their learning rates.
+        groups: An `OptimizerGroup` for each name. The name is a prefix of the group's summaries
+            and counters, as in `critic/learning_rate`.
+        use_summaries: Whether the groups write their learning rates as summaries.
     """
 
     def __init__(
@@ -29,17 +33,18 @@ class MultiOptimizer(tf1.train.Optimizer):
         super().__init__(use_locking=False, name="MultiOptimizer")
         self._groups = _checked(groups)
         self._unwrapped = {
-            name: GroupOptimizer(name, group, use_summaries) for name, group in self._groups.items()
+            name: _group_optimizer(name, group, use_summaries)
+            for name, group in self._groups.items()
         }
-        self._optimizers: dict[str, Any] = self._unwrapped
-        self._train_outputs: Any = None
+        self._optimizers: dict[str, Optimizer] = self._unwrapped
+        self._train_outputs: object = None
 
     def compute_gradients(
         self, loss: tf.Tensor, var_list: Sequence[tf.Variable] | None = None, **kwargs: Any
     ) -> Gradients:
         variables = tf1.trainable_variables() if var_list is None else list(var_list)
         losses = {name: self._loss_of(name, loss) for name in self._groups}
-        gradients: dict[str, Any] = {}
+        gradients: dict[str, Gradient] = {}
         # A loss that is also summarised must have read its weights before they change.
         with tf.control_dependencies(list(losses.values())):
             for name, members in self._divide(variables).items():
@@ -56,7 +61,10 @@ class MultiOptimizer(tf1.train.Optimizer):
         return [(gradients[variable.name], variable) for variable in variables]
 
     def apply_gradients(
-        self, grads_and_vars: Any, global_step: tf.Variable | None = None, name: str | None = None
+        self,
+        grads_and_vars: Iterable[tuple[Gradient, tf.Variable]],
+        global_step: tf.Variable | None = None,
+        name: str | None = None,
     ) -> tf.Operation:
         pairs = [pair for pair in grads_and_vars if pair[0] is not None]
         if not pairs:
@@ -111,14 +119,15 @@ class MultiOptimizer(tf1.train.Optimizer):
         if key is None:
             return main_loss
         outputs = outputs._asdict() if hasattr(outputs, "_asdict") else outputs
-        keys = list(map(str, outputs)) if isinstance(outputs, Mapping) else []
+        by_name = outputs if isinstance(outputs, Mapping) else {}
+        keys = list(map(str, by_name))
         if key not in keys:
             raise ConfigError(
                 f"The optimizer group '{name}' has loss = '{key}', and the model's train_outputs "
                 f"hold {', '.join(keys) or 'nothing by name'}.{did_you_mean(key, keys)} "
                 f"model_train_fn must return (loss, {{'{key}': ...}})."
             )
-        loss = outputs[key]
+        loss = by_name[key]
         if not tf.is_tensor(loss):
             found = f"of type {type(loss).__name__}"
         elif not loss.dtype.is_floating or (loss.shape.rank and loss.shape.num_elements() != 1):
@@ -161,7 +170,7 @@ class MultiOptimizer(tf1.train.Optimizer):
         return shares
 
 
-def _checked(groups: Any) -> dict[str, OptimizerGroup]:
+def _checked(groups: object) -> dict[str, OptimizerGroup]:
     """Sorted by name, so that the graph does not depend on how the config is ordered."""
     if not isinstance(groups, Mapping) or not groups:
         raise ConfigError(
@@ -182,6 +191,17 @@ def _checked(groups: Any) -> dict[str, OptimizerGroup]:
     return dict(sorted(groups.items()))
 
 
+def _group_optimizer(name: str, group: OptimizerGroup, use_summaries: bool) -> GroupOptimizer:
+    optimizer = GroupOptimizer(name, group, use_summaries)
+    inner = optimizer.inner
+    if not isinstance(inner, tf1.train.Optimizer) or isinstance(inner, MultiOptimizer):
+        raise ConfigError(
+            f"create_optimizer_fn of the optimizer group '{name}' returned a "
+            f"{type(inner).__name__}; expected a single tf.compat.v1.train.Optimizer."
+        )
+    return optimizer
+
+
 def _add_one(step: tf.Variable) -> tf.Operation:
     def add(_: tf.distribute.Strategy) -> tf.Operation:
         return tf.group(step.assign_add(1, read_value=False))
@@ -200,13 +220,15 @@ def _tensors(pairs: Gradients) -> list[tf.Tensor]:
 
 def bind_losses(
     multi: MultiOptimizer,
-    train_outputs: Any,
-    wrap: Callable[[Any], Any] | None = None,
+    train_outputs: object,
+    wrap: Callable[[Optimizer], Optimizer] | None = None,
     own_step: tf.Variable | None = None,
 ) -> MultiOptimizer:
     """A copy that finds the groups' losses in `train_outputs`. `model_fn` calls this.
 
     Args:
+        multi: The optimizer to copy.
+        train_outputs: What `model_train_fn` returned beside the loss.
         wrap: Goes around each group's optimizer, since a device may have to scale each loss.
         own_step: What `every` counts, for a task that takes only some of the global steps.
     """

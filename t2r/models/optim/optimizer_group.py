@@ -2,16 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import gin
 
 from t2r.checkpoints.names import VariableFilter
 from t2r.compat import tf, tf1
-from t2r.compat.optimizers import apply_across_replicas
+from t2r.compat.optimizers import Gradients, apply_across_replicas
+from t2r.compat.types import (
+    Optimizer,
+    Runnable,
+)
 from t2r.config.state import call_with_defaults
-from t2r.errors import ConfigError, ModelError
-from t2r.models.optim.clipping import Gradients, clip_together
+from t2r.errors import ConfigError, ModelError, require_count
+from t2r.models.optim.clipping import clip_together
 from t2r.models.optim.optimizers import create_adam_optimizer
 from t2r.models.optim.wrapping import WrappingOptimizer
 
@@ -21,28 +24,31 @@ class OptimizerGroup:
     """Some of a model's variables, and how a `MultiOptimizer` trains them.
 
     Args:
-        variables: A function of a variable, or regular expressions on its name.
-        create_optimizer_fn: Returns a `tf.compat.v1.train.Optimizer`, schedule included. It is
-            called in the gin scope that this group was made in.
-        loss: The key of a scalar in the model's `train_outputs`. None is the model's loss.
-        every: With n, only steps n, 2n, ... update these variables and their optimizer's state.
+        variables: Chooses the group's variables: a function of a variable, or regular expressions
+            on its name.
+        create_optimizer_fn: A function that returns the group's `tf.compat.v1.train.Optimizer`. It
+            is called in the gin scope that this group was made in.
+        loss: The loss to minimise, as the key of a scalar in the model's `train_outputs`. By
+            default the model's own loss.
+        every: How often the group is updated. With n, only steps n, 2n, ... change its variables
+            and its optimizer's state.
         clip_global_norm: The largest norm of this group's gradients together. 0 is no limit.
     """
 
     def __init__(
         self,
         variables: VariableFilter | None = None,
-        create_optimizer_fn: Callable[..., Any] = create_adam_optimizer,
+        create_optimizer_fn: Callable[..., Optimizer] = create_adam_optimizer,
         loss: str | None = None,
         every: int = 1,
         clip_global_norm: float = 0.0,
     ) -> None:
         self._gin_scope = gin.current_scope()
+        owner = "/".join([*self._gin_scope, "OptimizerGroup"])
 
-        def require(is_valid: Any, name: str, value: Any, expected: str) -> None:
+        def require(is_valid: object, name: str, value: object, expected: str) -> None:
             if not is_valid:
-                setting = "/".join([*self._gin_scope, f"OptimizerGroup.{name}"])
-                raise ConfigError(f"{setting} is {value!r}; expected {expected}.")
+                raise ConfigError(f"{owner}.{name} is {value!r}; expected {expected}.")
 
         require(
             callable(variables) or (variables and isinstance(variables, str | list | tuple | set)),
@@ -57,18 +63,17 @@ class OptimizerGroup:
             "a function. In gin, write @name without parentheses",
         )
         require(isinstance(loss, str | None), "loss", loss, "a key of train_outputs, or None")
-        require(type(every) is int and every > 0, "every", every, "a whole number from 1 up")
         require(
             isinstance(clip_global_norm, int | float) and clip_global_norm >= 0,
             "clip_global_norm",
             clip_global_norm,
             "a norm, or 0 for no limit",
         )
-        self.variables: Any = variables
-        self.loss, self.every, self.clip_global_norm = loss, every, clip_global_norm
+        self.variables, self.loss, self.clip_global_norm = variables, loss, clip_global_norm
+        self.every = require_count(every, f"{owner}.every")
         self._create_optimizer_fn = create_optimizer_fn
 
-    def _create_optimizer(self, use_summaries: bool) -> Any:
+    def _create_optimizer(self, use_summaries: bool) -> Optimizer:
         create = self._create_optimizer_fn
         with gin.config_scope(self._gin_scope or gin.current_scope()):
             if use_summaries or "use_summaries" not in inspect.signature(create).parameters:
@@ -89,15 +94,10 @@ class GroupOptimizer(WrappingOptimizer):
         self._scope = f"{tf1.get_default_graph().get_name_scope()}/{name}/".lstrip("/")
         with tf1.name_scope(self._scope):
             super().__init__(group._create_optimizer(use_summaries), name)
-        if not isinstance(self._inner, tf1.train.Optimizer) or hasattr(self._inner, "_groups"):
-            raise ConfigError(
-                f"create_optimizer_fn of the optimizer group '{name}' returned a "
-                f"{type(self._inner).__name__}; expected a single tf.compat.v1.train.Optimizer."
-            )
 
     def apply_gradients(
-        self, grads_and_vars: Any, global_step: None = None, name: None = None
-    ) -> Any:
+        self, grads_and_vars: Gradients, global_step: None = None, name: None = None
+    ) -> Runnable:
         pairs = list(grads_and_vars)
         if self._group.every > 1 and (old := [v for _, v in pairs if v.op.type == "VariableV2"]):
             raise ModelError(
@@ -107,15 +107,15 @@ class GroupOptimizer(WrappingOptimizer):
         if self._group.clip_global_norm:
             pairs = clip_together(pairs, self._group.clip_global_norm, summed_on_tpu=True)
         if self._group.every == 1 or not tf.distribute.has_strategy():
-            return self._when_due(lambda: self._inner.apply_gradients(pairs))
+            return self._when_due(lambda: self.inner.apply_gradients(pairs))
 
         # Replicas cannot meet inside a tf.cond, so they meet first.
-        def update(strategy: tf.distribute.Strategy, pairs: Gradients) -> Any:
-            return self._when_due(lambda: apply_across_replicas(self._inner, strategy, pairs))
+        def update(strategy: tf.distribute.Strategy, pairs: Gradients) -> Runnable:
+            return self._when_due(lambda: apply_across_replicas(self.inner, strategy, pairs))
 
         return tf.distribute.get_replica_context().merge_call(update, args=(pairs,))
 
-    def _when_due(self, apply: Callable[[], Any]) -> Any:
+    def _when_due(self, apply: Callable[[], Runnable]) -> tf.Tensor:
         def update() -> tf.Tensor:
             with tf1.name_scope(self._scope):  # It names Adam's beta powers.
                 applied = apply()

@@ -3,19 +3,22 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import gin
 
 from t2r.compat import tf, tf1
-from t2r.errors import ConfigError
+from t2r.compat.types import (
+    Optimizer,
+)
+from t2r.errors import ConfigError, require_positive
 
-LearningRate: TypeAlias = float | tf.Tensor | Callable[[], Any]
+LearningRate: TypeAlias = float | tf.Tensor | Callable[[], float | tf.Tensor]
 
 _configurable = gin.configurable(module="t2r.models")
 
 
-def _rate(learning_rate: LearningRate, use_summaries: bool) -> Any:
+def _rate(learning_rate: LearningRate, use_summaries: bool) -> float | tf.Tensor:
     rate = learning_rate() if callable(learning_rate) else learning_rate
     if not tf.is_tensor(rate) and not (isinstance(rate, int | float) and rate >= 0):
         raise ConfigError(f"learning_rate is {rate!r}; expected a number from 0 up, or a schedule.")
@@ -35,16 +38,29 @@ def create_adam_optimizer(
     beta2: float = 0.999,
     epsilon: float = 1e-8,
     use_summaries: bool = True,
-) -> tf1.train.Optimizer:
-    """Adam, which a model uses unless it is given another optimizer."""
+) -> Optimizer:
+    """Adam, which a model uses unless it is given another optimizer.
+
+    Args:
+        learning_rate: A number, or a schedule such as `@create_warmup_cosine_learning_rate`.
+        beta1: The decay of the running mean of the gradients.
+        beta2: The decay of the running mean of their squares.
+        epsilon: A small number added to the divisor of each update, to keep it above 0.
+        use_summaries: Whether to write the learning rate as a summary.
+    """
     return tf1.train.AdamOptimizer(_rate(learning_rate, use_summaries), beta1, beta2, epsilon)
 
 
 @_configurable
 def create_gradient_descent_optimizer(
     learning_rate: LearningRate = 1e-2, use_summaries: bool = True
-) -> tf1.train.Optimizer:
-    """Plain stochastic gradient descent."""
+) -> Optimizer:
+    """Plain stochastic gradient descent.
+
+    Args:
+        learning_rate: A number, or a schedule such as `@create_warmup_cosine_learning_rate`.
+        use_summaries: Whether to write the learning rate as a summary.
+    """
     return tf1.train.GradientDescentOptimizer(_rate(learning_rate, use_summaries))
 
 
@@ -54,28 +70,45 @@ def create_momentum_optimizer(
     momentum: float = 0.9,
     use_nesterov: bool = False,
     use_summaries: bool = True,
-) -> tf1.train.Optimizer:
-    """Gradient descent with momentum."""
+) -> Optimizer:
+    """Gradient descent with momentum.
+
+    Args:
+        learning_rate: A number, or a schedule such as `@create_warmup_cosine_learning_rate`.
+        momentum: The share of the accumulated gradient that each step keeps.
+        use_nesterov: Whether to use Nesterov's form of momentum.
+        use_summaries: Whether to write the learning rate as a summary.
+    """
     rate = _rate(learning_rate, use_summaries)
     return tf1.train.MomentumOptimizer(rate, momentum, use_nesterov=use_nesterov)
 
 
 @_configurable
 def create_constant_learning_rate(initial_learning_rate: float = 1e-3) -> tf.Tensor:
-    """The same rate at every step."""
+    """A schedule with the same learning rate at every step.
+
+    Args:
+        initial_learning_rate: The rate.
+    """
     return tf.constant(initial_learning_rate, tf.float32)
 
 
 @_configurable
 def create_exp_decaying_learning_rate(
     initial_learning_rate: float = 1e-3,
-    decay_steps: int = 10_000,
+    decay_steps: float = 10_000,
     decay_rate: float = 0.9,
     staircase: bool = True,
 ) -> tf.Tensor:
-    """Multiplies the rate by `decay_rate` every `decay_steps`, in jumps or smoothly."""
-    if decay_steps <= 0:
-        raise ConfigError(f"decay_steps must be above 0; got {decay_steps}.")
+    """A schedule that multiplies the learning rate by `decay_rate` every `decay_steps` steps.
+
+    Args:
+        initial_learning_rate: The rate at step 0.
+        decay_steps: The length of one period, in steps.
+        decay_rate: The factor that the rate changes by in one period.
+        staircase: Whether the rate drops at the end of each period. If false, it falls smoothly.
+    """
+    decay_steps = require_positive(decay_steps, "create_exp_decaying_learning_rate.decay_steps")
     periods = _step() // decay_steps if staircase else _step() / decay_steps
     return initial_learning_rate * tf.pow(float(decay_rate), tf.cast(periods, tf.float32))
 
@@ -84,7 +117,13 @@ def create_exp_decaying_learning_rate(
 def create_piecewise_learning_rate(
     boundaries: Sequence[int] = gin.REQUIRED, values: Sequence[float] = gin.REQUIRED
 ) -> tf.Tensor:
-    """`values[0]` at first, and `values[i + 1]` once `boundaries[i]` steps are done."""
+    """A schedule whose learning rate changes at given steps, and is constant between them.
+
+    Args:
+        boundaries: The steps at which the rate changes, in rising order.
+        values: The rates, one more than there are boundaries. `values[0]` applies at first, and
+            `values[i + 1]` once `boundaries[i]` steps are done.
+    """
     if len(values) != len(boundaries) + 1 or any(a >= b for a, b in itertools.pairwise(boundaries)):
         raise ConfigError(
             f"A piecewise rate needs rising boundaries and one more value than boundaries; got "
@@ -103,7 +142,14 @@ def create_warmup_cosine_learning_rate(
     total_steps: int = gin.REQUIRED,
     final_learning_rate: float = 0.0,
 ) -> tf.Tensor:
-    """Rises in a line for `warmup_steps`, then falls along a half cosine until `total_steps`."""
+    """A schedule whose learning rate rises in a straight line, then falls along a half cosine.
+
+    Args:
+        peak_learning_rate: The rate at the end of the rise.
+        warmup_steps: How many steps the rise takes.
+        total_steps: The step at which the fall ends; usually `max_train_steps`.
+        final_learning_rate: The rate from `total_steps` on.
+    """
     if not 0 <= warmup_steps < total_steps:
         raise ConfigError(
             f"warmup_steps ({warmup_steps}) must lie below total_steps ({total_steps})."

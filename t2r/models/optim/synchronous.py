@@ -1,9 +1,13 @@
 """Steps that a cluster's trainers take together."""
 
 from collections.abc import Callable
-from typing import Any
 
 from t2r.compat import tf, tf1
+from t2r.compat.optimizers import Gradients
+from t2r.compat.types import (
+    Optimizer,
+    Runnable,
+)
 from t2r.errors import ModelError
 
 
@@ -13,13 +17,16 @@ class SynchronousOptimizer(tf1.train.SyncReplicasOptimizer):
     That thread must read no batch, and it alone can do something exactly once for each step.
     """
 
-    def __init__(self, optimizer: Any, trainers: int) -> None:
+    def __init__(self, optimizer: Optimizer, trainers: int) -> None:
         self._applier = _KeepingUpdate(optimizer)
         super().__init__(self._applier, trainers, trainers)
 
     def apply_gradients(
-        self, grads_and_vars: Any, global_step: tf.Variable | None = None, name: str | None = None
-    ) -> Any:
+        self,
+        grads_and_vars: Gradients,
+        global_step: tf.Variable | None = None,
+        name: str | None = None,
+    ) -> Runnable:
         # Only the gradients take on the caller's dependencies on the loss and the update ops.
         pairs = [(tf.identity(g), variable) for g, variable in grads_and_vars if g is not None]
         with tf.control_dependencies(None):
@@ -43,13 +50,13 @@ class SynchronousOptimizer(tf1.train.SyncReplicasOptimizer):
 class _KeepingUpdate:
     """An optimizer that keeps the op which `SyncReplicasOptimizer` gets from it and hides."""
 
-    def __init__(self, optimizer: Any) -> None:
+    def __init__(self, optimizer: Optimizer) -> None:
         self._optimizer = optimizer
         self.update: tf.Operation | None = None
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._optimizer, name)
 
-    def apply_gradients(self, *args: Any, **kwargs: Any) -> Any:
+    def apply_gradients(self, *args: object, **kwargs: object) -> Runnable:
         self.update = self._optimizer.apply_gradients(*args, **kwargs)
         return self.update

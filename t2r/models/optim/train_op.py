@@ -2,21 +2,25 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 import gin
 
 from t2r.checkpoints.names import AVERAGE, TRAINING_STATE, VariableFilter, select
 from t2r.compat import tf, tf1
+from t2r.compat.optimizers import Gradients
+from t2r.compat.types import (
+    Optimizer,
+    Runnable,
+)
 from t2r.errors import ConfigError, ModelError
-from t2r.models.optim.clipping import Gradients, clip_each, clip_together
+from t2r.models.optim.clipping import clip_each, clip_together
 
 
 @gin.configurable(module="t2r.models", denylist=["loss", "optimizer", "update_ops"])
 def create_train_op(
     loss: tf.Tensor,
-    optimizer: tf1.train.Optimizer,
-    update_ops: Sequence[Any] | None = None,
+    optimizer: Optimizer,
+    update_ops: Sequence[Runnable] | None = None,
     filter_trainables_fn: VariableFilter | None = None,
     frozen_variables: VariableFilter | None = None,
     variables_to_train: Sequence[tf.Variable] | None = None,
@@ -27,19 +31,23 @@ def create_train_op(
     summarize_gradients: bool = False,
     increment_step: bool = True,
 ) -> tf.Operation:
-    """Runs the update ops, applies the gradients and adds one to the global step.
+    """Returns an op that runs the update ops, applies the gradients and adds 1 to the global step.
 
     Args:
-        filter_trainables_fn: Which variables train: a function of a variable, or regular
-            expressions on its name.
-        frozen_variables: Which do not, in the same form.
-        variables_to_train: What those two choose from; by default all trainable variables.
-        transform_grads_fn: Changes the list of (gradient, variable) pairs.
-        gradient_multipliers: Factors, by regular expression on the variable's name.
+        filter_trainables_fn: Chooses the variables that train: a function of a variable, or
+            regular expressions on its name. By default all do.
+        frozen_variables: Chooses variables that do not train, in the same way.
+        variables_to_train: The variables that those two settings choose from. By default all the
+            trainable ones.
+        transform_grads_fn: A function that takes the list of (gradient, variable) pairs, and
+            returns the list to apply.
+        gradient_multipliers: Maps regular expressions on the variables' names to factors for
+            their gradients.
         clip_gradient_norm: The largest norm of each gradient, as in tf-slim. 0 is no limit.
-        clip_global_norm: The largest norm of all the gradients together.
+        clip_global_norm: The largest norm of all the gradients together. 0 is no limit.
         summarize_gradients: Whether to write each gradient's histogram and norm, before clipping.
-        increment_step: Off for all but one of several train ops.
+        increment_step: Whether the op adds 1 to the global step. If a model groups several train
+            ops, leave it on for only one.
     """
     if min(clip_gradient_norm or 0, clip_global_norm or 0) < 0:
         raise ConfigError("A norm to clip gradients to cannot be negative. Use 0 for no limit.")
@@ -98,7 +106,7 @@ def recording_training_state() -> Iterator[None]:
 
 
 class MovingAverages:
-    """Of all the trainable variables that exist by now."""
+    """Moving averages of all the trainable variables that exist when this is created."""
 
     def __init__(self, decay: float) -> None:
         self._variables = [each for each in tf1.trainable_variables() if each.dtype.is_floating]
@@ -113,7 +121,7 @@ class MovingAverages:
         step = tf1.train.get_or_create_global_step()
         self._averages = tf.train.ExponentialMovingAverage(decay, step)
 
-    def after(self, train_op: Any) -> tf.Operation:
+    def after(self, train_op: Runnable) -> tf.Operation:
         """The step, followed by averaging."""
         with recording_training_state(), tf.control_dependencies([train_op]):
             return self._averages.apply(self._variables)

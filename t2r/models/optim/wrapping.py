@@ -1,25 +1,25 @@
 """The base of the optimizers that change one thing about another."""
 
-from typing import Any
+from t2r.compat import tf
+from t2r.compat.optimizers import Gradients
+from t2r.compat.types import Optimizer
 
-from t2r.compat import tf, tf1
 
-
-class WrappingOptimizer(tf1.train.Optimizer):
+class WrappingOptimizer(Optimizer):
     """Leaves the gradients and the state to `inner`. A subclass supplies `apply_gradients`."""
 
-    def __init__(self, inner: Any, name: str) -> None:
-        self._inner = inner
+    def __init__(self, inner: Optimizer, name: str) -> None:
+        self.inner = inner
         super().__init__(use_locking=False, name=name)
 
-    def compute_gradients(self, *args: Any, **kwargs: Any) -> Any:
-        return self._inner.compute_gradients(*args, **kwargs)
+    def compute_gradients(self, *args: object, **kwargs: object) -> Gradients:
+        return self.inner.compute_gradients(*args, **kwargs)
 
     def get_slot(self, var: tf.Variable, name: str) -> tf.Variable | None:
-        return self._inner.get_slot(var, name)
+        return self.inner.get_slot(var, name)
 
     def get_slot_names(self) -> list[str]:
-        return self._inner.get_slot_names()
+        return self.inner.get_slot_names()
 
     def variables(self) -> list[tf.Variable]:
-        return self._inner.variables()
+        return self.inner.variables()

@@ -7,11 +7,12 @@ import gin
 import numpy as np
 
 from t2r.compat import PREDICT, tf, tf1
+from t2r.compat.estimator import Params, RunConfig
 from t2r.compat.slim import slim
-from t2r.errors import ConfigError
+from t2r.errors import ConfigError, require_positive
 from t2r.layers.search import cem_search
-from t2r.models.abstract import Params
-from t2r.models.families import CriticModel
+from t2r.models.families import CriticModel, Reuse
+from t2r.models.interface import Predictions
 from t2r.models.zoo import inputs
 from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
 
@@ -20,22 +21,24 @@ from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
 class CEMCriticModel(CriticModel):
     """Learns the return that follows an action. Its export gives the best `action` it can find.
 
-    The search is `cem_search`. It encodes the observation once, and runs only `score_actions` on
-    each sample. A subclass may override that method or `encode_state`.
+    The export searches by the cross-entropy method (`cem_search`). It runs `encode_state` once, and
+    `score_actions` on each candidate. A subclass may override either.
 
     Args:
-        observation_spec: From each step key to an `ExtendedTensorSpec`, or to the shape of a
-            float32 one.
-        action_low, action_high: The bounds, with a number for each element of the action.
-        hidden_sizes: The layers that see both the observation's code and the action.
-        horizon: The target is the discounted sum of this many rewards, from the action's own on.
-        discount: What each later reward counts for, beside the one before it.
-        search: If false, the export takes an action too, and only scores it, for `CEMPolicy`.
+        observation_spec: The inputs. Maps each step key, such as 'observation/state', to an
+            `ExtendedTensorSpec` or to the shape of a float32 tensor.
+        action_low: The least value of each element of the action.
+        action_high: The greatest value of each element of the action.
+        hidden_sizes: The widths of the layers that see both the observation and the action.
+        horizon: How many rewards the return adds up, starting with the action's own.
+        discount: The weight of each reward in the return, relative to the one before it.
+        search: Whether the export searches for the action. If false, it takes an action as an
+            input and only scores it, which is what `CEMPolicy` needs.
     """
 
     def __init__(
         self,
-        observation_spec: Mapping[str, Any] = gin.REQUIRED,
+        observation_spec: Mapping[str, object] = gin.REQUIRED,
         action_low: Sequence[float] = gin.REQUIRED,
         action_high: Sequence[float] = gin.REQUIRED,
         hidden_sizes: Sequence[int] = (64, 64),
@@ -54,13 +57,14 @@ class CEMCriticModel(CriticModel):
                 f"CEMCriticModel's action_low is {action_low} and its action_high {action_high}; "
                 "expected two finite lists of one length, the first below the second."
             )
-        if not hidden_sizes or horizon < 1 or not 0 <= discount <= 1:
+        if not hidden_sizes or not 0 <= discount <= 1:
             raise ConfigError(
-                "CEMCriticModel needs a hidden layer, a horizon of 1 or more and a discount from "
-                f"0 to 1; got {hidden_sizes}, {horizon} and {discount}."
+                "CEMCriticModel needs a hidden layer and a discount from 0 to 1; got "
+                f"hidden_sizes={hidden_sizes} and discount={discount}."
             )
         self._low, self._high, self._hidden_sizes, self._search = low, high, hidden_sizes, search
-        self._discounts = (discount ** np.arange(horizon)).astype(np.float32)
+        delays = np.arange(require_positive(horizon, "CEMCriticModel.horizon"))
+        self._discounts = (discount**delays).astype(np.float32)
 
     def get_state_specification(self) -> TensorSpecStruct:
         return self._specs.copy()
@@ -80,13 +84,16 @@ class CEMCriticModel(CriticModel):
             (name, ExtendedTensorSpec(self._discounts.shape, tf.float32, name)) for name in names
         )
 
-    def encode_state(self, features: Any, mode: str) -> tf.Tensor:
-        """The observation's code, of (batch, width)."""
+    def encode_state(self, features: TensorSpecStruct, mode: str) -> tf.Tensor:
+        """Encodes the observation as a tensor of shape (batch, width)."""
         code = inputs.encode(features, self._specs)
         return slim.fully_connected(code, self._hidden_sizes[0], None, scope="state")
 
     def score_actions(self, code: tf.Tensor, actions: tf.Tensor, mode: str) -> tf.Tensor:
-        """From actions of (batch or 1, count, size), scaled to [-1, 1], to (batch, count)."""
+        """Returns the value of each action, in shape (batch, count).
+
+        `actions` has shape (batch or 1, count, size), and is scaled to [-1, 1].
+        """
         first, *others = self._hidden_sizes
         count, size = actions.shape[1:]
         # Plain matrices, since a layer on three dimensions takes many more ops.
@@ -99,12 +106,12 @@ class CEMCriticModel(CriticModel):
 
     def q_func(
         self,
-        features: Any,
+        features: TensorSpecStruct,
         scope: str,
         mode: str,
-        config: Any = None,
-        params: Params = None,
-        reuse: Any = tf1.AUTO_REUSE,
+        config: RunConfig | None = None,
+        params: Params | None = None,
+        reuse: Reuse = tf1.AUTO_REUSE,
     ) -> dict[str, tf.Tensor]:
         middle, reach = (self._high + self._low) / 2, (self._high - self._low) / 2
         with tf1.variable_scope(scope, reuse=reuse):
@@ -118,11 +125,17 @@ class CEMCriticModel(CriticModel):
         return {"action": action, "q_predicted": value[:, None]}
 
     def create_export_outputs_fn(
-        self, features: Any, inference_outputs: Any, *_: Any, **__: Any
-    ) -> Any:
+        self,
+        features: TensorSpecStruct,
+        inference_outputs: dict[str, tf.Tensor],
+        *_: Any,
+        **__: Any,
+    ) -> Predictions:
         return inference_outputs
 
-    def _label_and_output(self, labels: TensorSpecStruct, outputs: Any) -> tuple[Any, Any]:
+    def _label_and_output(
+        self, labels: TensorSpecStruct, outputs: dict[str, tf.Tensor]
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         rewards = labels["reward"] * labels["reward_mask"] * self._discounts
         return tf.reduce_sum(rewards, axis=1, keepdims=True), outputs["q_predicted"]
 

@@ -1,7 +1,6 @@
 """The inputs of the models whose specs come from gin."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from t2r.compat import tf
 from t2r.errors import ConfigError
@@ -11,8 +10,8 @@ from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
 from t2r.specs.spec import example_shape
 
 
-def specs_from_gin(given: Any, setting: str) -> TensorSpecStruct:
-    """`given` has, for each key, a spec or the shape of a float32 one."""
+def specs_from_gin(given: object, setting: str) -> TensorSpecStruct:
+    """Makes specs from a mapping whose values are specs, or the shapes of float32 tensors."""
     if not isinstance(given, Mapping) or not given:
         raise ConfigError(f"{setting} is {given!r}; expected, say, {{'observation/state': (4,)}}.")
     specs = TensorSpecStruct(given)
@@ -25,7 +24,7 @@ def specs_from_gin(given: Any, setting: str) -> TensorSpecStruct:
 
 
 def encode(features: Mapping[str, tf.Tensor], specs: TensorSpecStruct) -> tf.Tensor:
-    """Pixels are scaled to [-1, 1]. Other values are taken as they are."""
+    """Encodes the features as one vector. Pixels are first scaled to [-1, 1]."""
     cameras = [key for key, spec in specs.items() if is_image(spec)]
     values = {key: tf.cast(features[key], tf.float32) for key in specs}
     values |= {key: values[key] / 127.5 - 1 for key in cameras if specs[key].dtype == tf.uint8}

@@ -6,8 +6,10 @@ from typing import Any
 import gin
 
 from t2r.compat import tf, tf1
+from t2r.compat.estimator import Params, RunConfig
 from t2r.compat.slim import slim
-from t2r.models.abstract import AbstractT2RModel, Params
+from t2r.models.abstract import AbstractT2RModel
+from t2r.models.interface import Loss, Metrics
 from t2r.models.zoo.inputs import specs_from_gin
 from t2r.specs import TensorSpecStruct
 from t2r.specs.make import op_name
@@ -15,19 +17,22 @@ from t2r.specs.make import op_name
 
 @gin.configurable(module="t2r.models")
 class MLPRegressionModel(AbstractT2RModel):
-    """Flattens and joins the features, and predicts each label, under its key, by squared error.
+    """A multi-layer perceptron that predicts the labels from the features, by squared error.
+
+    The features are flattened and joined. Each label has an output under its own key.
 
     Args:
-        feature_spec: From each key to an `ExtendedTensorSpec`, or to the shape of a float32 one.
-        label_spec: The same, for the labels.
+        feature_spec: The inputs. Maps each key to an `ExtendedTensorSpec`, or to the shape of a
+            float32 tensor.
+        label_spec: The labels, in the same form as `feature_spec`.
         hidden_sizes: The width of each hidden layer.
-        activation_fn: What follows each hidden layer.
+        activation_fn: The activation function of the hidden layers.
     """
 
     def __init__(
         self,
-        feature_spec: Mapping[str, Any] = gin.REQUIRED,
-        label_spec: Mapping[str, Any] = gin.REQUIRED,
+        feature_spec: Mapping[str, object] = gin.REQUIRED,
+        label_spec: Mapping[str, object] = gin.REQUIRED,
         hidden_sizes: Sequence[int] = (256, 256),
         activation_fn: Callable[[tf.Tensor], tf.Tensor] = tf.nn.relu,
         **kwargs: Any,
@@ -45,8 +50,13 @@ class MLPRegressionModel(AbstractT2RModel):
         return self._label_spec.copy()
 
     def inference_network_fn(
-        self, features: Any, labels: Any, mode: str, config: Any = None, params: Params = None
-    ) -> Any:
+        self,
+        features: TensorSpecStruct,
+        labels: TensorSpecStruct | None,
+        mode: str,
+        config: RunConfig | None = None,
+        params: Params | None = None,
+    ) -> dict[str, tf.Tensor]:
         # Sorted, so that the order of the keys in a config cannot change what the weights mean.
         net = tf.concat([_as_vector(features[key]) for key in sorted(features)], axis=1)
         for number, size in enumerate(self._hidden_sizes):
@@ -59,8 +69,13 @@ class MLPRegressionModel(AbstractT2RModel):
         return outputs
 
     def model_train_fn(
-        self, features: Any, labels: Any, inference_outputs: Any, *_: Any, **__: Any
-    ) -> Any:
+        self,
+        features: TensorSpecStruct,
+        labels: TensorSpecStruct,
+        inference_outputs: dict[str, tf.Tensor],
+        *_: Any,
+        **__: Any,
+    ) -> Loss:
         errors = [
             _as_vector(inference_outputs[key] - tf.cast(label, tf.float32))
             for key, label in labels.items()
@@ -68,8 +83,13 @@ class MLPRegressionModel(AbstractT2RModel):
         return tf.reduce_mean(tf.square(tf.concat(errors, axis=1)))
 
     def model_eval_fn(
-        self, features: Any, labels: Any, inference_outputs: Any, *_: Any, **__: Any
-    ) -> Any:
+        self,
+        features: TensorSpecStruct,
+        labels: TensorSpecStruct,
+        inference_outputs: dict[str, tf.Tensor],
+        *_: Any,
+        **__: Any,
+    ) -> Metrics:
         return {
             f"mse/{key}": tf1.metrics.mean_squared_error(
                 tf.cast(label, tf.float32), inference_outputs[key]

@@ -6,28 +6,31 @@ from typing import Any
 import gin
 
 from t2r.compat import tf
+from t2r.compat.estimator import Params, RunConfig
 from t2r.compat.slim import slim
 from t2r.errors import ConfigError
-from t2r.models.abstract import AbstractT2RModel, Params
+from t2r.models.abstract import AbstractT2RModel
+from t2r.models.interface import Loss
 from t2r.models.zoo import inputs
 from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
 
 
 @gin.configurable(module="t2r.models")
 class RewardModel(AbstractT2RModel):
-    """Predicts the `rewards` of all the arms, and the best one as `action`.
+    """A contextual bandit: predicts the reward of each action, and picks the best.
 
-    Each step of an episode trains only the arm that was pulled.
+    Its outputs are `rewards` and `action`. Each step of an episode trains only the prediction for
+    the action that was taken.
 
     Args:
-        observation_spec: From each step key to an `ExtendedTensorSpec`, or to the shape of a
-            float32 one.
-        num_actions: How many arms there are. They are numbered from 0.
+        observation_spec: The inputs. Maps each step key, such as 'observation/state', to an
+            `ExtendedTensorSpec` or to the shape of a float32 tensor.
+        num_actions: How many actions there are. They are numbered from 0.
     """
 
     def __init__(
         self,
-        observation_spec: Mapping[str, Any] = gin.REQUIRED,
+        observation_spec: Mapping[str, object] = gin.REQUIRED,
         num_actions: int = gin.REQUIRED,
         **kwargs: Any,
     ) -> None:
@@ -47,15 +50,25 @@ class RewardModel(AbstractT2RModel):
         )
 
     def inference_network_fn(
-        self, features: Any, labels: Any, mode: str, config: Any = None, params: Params = None
+        self,
+        features: TensorSpecStruct,
+        labels: TensorSpecStruct | None,
+        mode: str,
+        config: RunConfig | None = None,
+        params: Params | None = None,
     ) -> dict[str, tf.Tensor]:
         code = inputs.encode(features, self._specs)
         rewards = slim.fully_connected(code, self._num_actions, None, scope="rewards")
         return {"action": tf.argmax(rewards, axis=1), "rewards": rewards}
 
     def model_train_fn(
-        self, features: Any, labels: Any, inference_outputs: Any, *_: Any, **__: Any
-    ) -> tf.Tensor:
+        self,
+        features: TensorSpecStruct,
+        labels: TensorSpecStruct,
+        inference_outputs: dict[str, tf.Tensor],
+        *_: Any,
+        **__: Any,
+    ) -> Loss:
         errors = tf.square(inference_outputs["rewards"] - labels["reward"][:, None])
         pulled = tf.one_hot(labels["action"], self._num_actions)
         return tf.reduce_mean(tf.reduce_sum(pulled * errors, axis=1))

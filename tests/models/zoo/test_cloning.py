@@ -1,5 +1,6 @@
 import shutil
 
+import gin
 import numpy as np
 import pytest
 
@@ -121,6 +122,29 @@ def test_specs_follow_the_data_and_the_windows(store):
     assert shapes(model.get_feature_specification(TRAIN)) == {camera: (2, 8, 16, 3), STATE: (2, 2)}
     assert shapes(model.preprocessor.get_in_feature_specification(TRAIN))[camera] == (2, 20, 40, 3)
     assert shapes(model.get_label_specification(TRAIN)) == {"action": (3, 2), "action_mask": (3,)}
+
+
+def test_stored_specs_build_the_model_without_episodes():
+    stored = {STATE: {"shape": (5,), "dtype": "float32"}, "action": {"shape": (), "dtype": "int64"}}
+    model = BehaviorCloningModel(stored_specs=stored, history=2.0)
+    assert model.get_feature_specification(TRAIN)[STATE].shape == (2, 5)
+    with tf.Graph().as_default(), pytest.raises(ConfigError, match="episodes is None"):
+        model.inference_network_fn({STATE: tf.zeros([1, 2, 5])}, None, TRAIN)
+
+
+def test_specs_enter_the_config_only_in_the_scope_that_named_the_data(store):
+    gin.parse_config(f"""
+        NOTHING = None
+        BehaviorCloningModel.episodes = %NOTHING
+        arm/BehaviorCloningModel.episodes = @EpisodeInputGenerator()
+        EpisodeInputGenerator.path = {str(store)!r}
+    """)
+    BehaviorCloningModel(EpisodeInputGenerator())
+    with gin.config_scope("arm"):
+        BehaviorCloningModel()
+    assert "stored_specs" not in gin.get_bindings(BehaviorCloningModel)
+    bound = gin.query_parameter("arm/BehaviorCloningModel.stored_specs")
+    assert bound[STATE] == {"shape": (2,), "dtype": "float32"}
 
 
 def test_padding_in_a_chunk_costs_nothing_and_each_key_has_its_own_method(store):

@@ -1,21 +1,24 @@
 """Behaviour cloning that needs no Python: the model shapes itself to an episode store."""
 
 import contextlib
+import fnmatch
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import gin
 
 from t2r.compat import TRAIN, tf, tf1
-from t2r.config.state import bound_value, call_with_defaults
+from t2r.compat.estimator import Params, RunConfig
+from t2r.config.state import call_with_defaults
 from t2r.data import EpisodeInputGenerator
-from t2r.errors import ConfigError, require_counts
+from t2r.errors import ConfigError, did_you_mean, require_count
 from t2r.layers import ActionHead, RegressionHead, encode_observations
 from t2r.layers.heads import Noise
 from t2r.layers.noise import noise_from
-from t2r.models.abstract import AbstractT2RModel, Params
-from t2r.models.zoo.cloning import data as cloning_data
+from t2r.models.abstract import AbstractT2RModel
+from t2r.models.interface import Loss, Metrics
+from t2r.models.zoo.cloning.demonstrations import Demonstrations, StoredSpecs, statistics_shape
 from t2r.numerics import RunningStatistics
 from t2r.numerics.moments import check_normalization
 from t2r.preprocessors import AbstractPreprocessor, ImagePreprocessor
@@ -30,25 +33,37 @@ _MASK = "action_mask"
 
 @gin.configurable(module="t2r.models")
 class BehaviorCloningModel(AbstractT2RModel):
-    """Predicts actions from vectors and cameras. Both are in physical units.
+    """Learns to imitate recorded episodes: predicts their actions from vectors and cameras.
+
+    The shapes of its inputs and outputs come from the data. It normalises inside its graph, so
+    the export takes and returns values in the data's own units.
 
     Args:
-        episodes: The training data, for its specs and its statistics.
+        episodes: The training data, from which the specs and the statistics are taken.
         observation_keys: The inputs. Each entry is a step key, a parent of keys, or a glob.
-        action_keys: The outputs, likewise.
-        history: If above 1, each input has this many steps, oldest first.
-        chunk: If above 1, each output has this many steps, from the present one on.
-        head: Predicts all the actions together; by default a `RegressionHead`.
-        one_hot: By key, the count of an input that numbers something from 0, such as a task.
-        image_size: Larger images are scaled down until their longer side is this.
-        observation_normalization: 'none', 'standard' or 'range'. Colour images are only scaled.
-        action_normalization: The same, for the actions.
-        normalization: The method of single keys, or of globs; later entries win.
-        min_observation_scale: The least that an observation is divided by.
-        clip: Limits each normalised observation to [-clip, clip].
-        online_statistics: Whether statistics follow the batches, and not a pass before training.
-        stored_specs: By key, the `shape` and `dtype` of one step. By default they are read from
-            `episodes` and bound here, so that a saved config builds the model without its data.
+        action_keys: The outputs, in the same form as `observation_keys`.
+        history: How many steps of each input the model sees, oldest first. Above 1, the inputs
+            get a dimension for it.
+        chunk: How many steps of actions the model predicts, from the present one on. Above 1, the
+            outputs get a dimension for it.
+        head: The last part of the network, which predicts the actions and defines the loss. By
+            default a `RegressionHead`.
+        one_hot: The inputs that are class numbers, such as a task's. Maps each key to its count
+            of classes, which are numbered from 0.
+        image_size: Larger images are scaled down until their longer side has this many pixels.
+        observation_normalization: How inputs are normalised: 'none', 'standard' or 'range'. It
+            does not apply to uint8 images, which are scaled to [-1, 1].
+        action_normalization: How actions are normalised: 'none', 'standard' or 'range'.
+        normalization: Exceptions to those two settings. Maps keys or globs to a method; later
+            entries win.
+        min_observation_scale: The least that normalising divides an observation by, so that one
+            which hardly varies is not magnified.
+        clip: If set, each normalised observation is limited to [-clip, clip].
+        online_statistics: Whether to update the statistics from each training batch. By default
+            they come from one pass over the data before training.
+        stored_specs: Maps each step key to its `shape` and `dtype`. By default they are read from
+            `episodes` and added to the run's saved config, which then builds the model without
+            its data.
     """
 
     def __init__(
@@ -67,24 +82,24 @@ class BehaviorCloningModel(AbstractT2RModel):
         min_observation_scale: float = 1.0,
         clip: float | None = None,
         online_statistics: bool = False,
-        stored_specs: Mapping[str, Mapping[str, Any]] | None = None,
+        stored_specs: StoredSpecs | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        require_counts("BehaviorCloningModel", history=history, chunk=chunk, image_size=image_size)
+        self._history = require_count(history, "BehaviorCloningModel.history")
+        self._chunk = require_count(chunk, "BehaviorCloningModel.chunk")
+        self._image_size = require_count(image_size, "BehaviorCloningModel.image_size")
         if online_statistics and self.is_device_tpu:
             raise ConfigError("A TPU cannot update statistics online. Unset online_statistics.")
         self._head = RegressionHead() if head is None else head
         if not isinstance(self._head, ActionHead):
             raise ConfigError(f"head is {head!r}. In gin, write, say, @MixtureDensityHead().")
-        self._episodes = episodes
-        self._history, self._chunk, self._image_size = history, chunk, image_size
         self._min_observation_scale, self._clip = min_observation_scale, clip
         self._online = online_statistics
-        stored = stored_specs or self._infer_specs()
-        self._stored = {key: ExtendedTensorSpec(name=key, **stored[key]) for key in stored}
-        self._observations = cloning_data.select(stored, observation_keys, "observation_keys")
-        self._actions = cloning_data.select(stored, action_keys, "action_keys")
+        self._demonstrations = Demonstrations(episodes, stored_specs)
+        self._stored = self._demonstrations.specs
+        self._observations = _select(self._stored, observation_keys, "observation_keys")
+        self._actions = _select(self._stored, action_keys, "action_keys")
         if both := sorted(set(self._observations) & set(self._actions)):
             raise ConfigError(f"{both} cannot be both observed and predicted. Narrow the keys.")
         self._methods = {
@@ -92,14 +107,14 @@ class BehaviorCloningModel(AbstractT2RModel):
             for key in self._observations
         } | dict.fromkeys(self._actions, action_normalization)
         for pattern, method in (normalization or {}).items():
-            keys = cloning_data.select(self._methods, pattern, "normalization")
+            keys = _select(self._methods, pattern, "normalization")
             self._methods |= dict.fromkeys(keys, method)
         for method in self._methods.values():
             check_normalization(method, clip)
         self._classes = {
             key: count
             for pattern, count in (one_hot or {}).items()
-            for key in cloning_data.select(self._observations, pattern, "one_hot")
+            for key in _select(self._observations, pattern, "one_hot")
         }
         if self._head.num_classes:
             self._classes |= dict.fromkeys(self._actions, self._head.num_classes)
@@ -108,7 +123,7 @@ class BehaviorCloningModel(AbstractT2RModel):
     def get_feature_specification(self, mode: str) -> TensorSpecStruct:
         specs = TensorSpecStruct()
         for key in self._observations:
-            shape = cloning_data.shrunk(self._stored[key], self._image_size)
+            shape = _shrunk(self._stored[key], self._image_size)
             specs[key] = ExtendedTensorSpec.from_spec(
                 self._stored[key], shape=(*_window(self._history), *shape)
             )
@@ -132,14 +147,17 @@ class BehaviorCloningModel(AbstractT2RModel):
         return functools.partial(call_with_defaults, ImagePreprocessor, stored_size=sizes)
 
     def inference_network_fn(
-        self, features: Any, labels: Any, mode: str, config: Any = None, params: Params = None
+        self,
+        features: TensorSpecStruct,
+        labels: TensorSpecStruct | None,
+        mode: str,
+        config: RunConfig | None = None,
+        params: Params | None = None,
     ) -> dict[str, tf.Tensor]:
-        if mode == TRAIN and self._classes:
-            cloning_data.check_classes(self._data(), self._classes)
         statistics = self._statistics(mode)
         with contextlib.ExitStack() as stack:
             for key in statistics if self._online and mode == TRAIN else ():
-                values = labels[key] if key in self._actions else features[key]
+                values = labels[key] if labels and key in self._actions else features[key]
                 stack.enter_context(statistics[key].observe(values, mode))
             inputs = {
                 key: self._input(key, features[key], statistics) for key in self._observations
@@ -155,13 +173,23 @@ class BehaviorCloningModel(AbstractT2RModel):
         return outputs
 
     def model_train_fn(
-        self, features: Any, labels: Any, inference_outputs: Any, *_: Any, **__: Any
-    ) -> tf.Tensor:
+        self,
+        features: TensorSpecStruct,
+        labels: TensorSpecStruct,
+        inference_outputs: dict[str, tf.Tensor],
+        *_: Any,
+        **__: Any,
+    ) -> Loss:
         return inference_outputs["loss"]
 
     def model_eval_fn(
-        self, features: Any, labels: Any, inference_outputs: Any, *_: Any, **__: Any
-    ) -> dict[str, Any]:
+        self,
+        features: TensorSpecStruct,
+        labels: TensorSpecStruct,
+        inference_outputs: dict[str, tf.Tensor],
+        *_: Any,
+        **__: Any,
+    ) -> Metrics:
         weights = labels[_MASK][..., None] if self._chunk > 1 else 1.0
         return {
             f"mse/{key}": tf1.metrics.mean_squared_error(
@@ -170,34 +198,17 @@ class BehaviorCloningModel(AbstractT2RModel):
             for key in self._actions
         }
 
-    def _infer_specs(self) -> dict[str, dict[str, Any]]:
-        stored = cloning_data.describe(self._data().step_specs())
-        # Without gin there is no saved config, and a binding would only leak into the next model.
-        if bound_value(BehaviorCloningModel, "episodes") is not None:
-            with gin.unlock_config():
-                name = f"{gin.current_scope_str()}/t2r.models.BehaviorCloningModel.stored_specs"
-                gin.bind_parameter(name.lstrip("/"), stored)
-        return stored
-
-    def _data(self) -> EpisodeInputGenerator:
-        if not isinstance(self._episodes, EpisodeInputGenerator):
-            raise ConfigError(
-                f"BehaviorCloningModel.episodes is {self._episodes!r}. In gin, set it to "
-                "@EpisodeInputGenerator(), with the parentheses."
-            )
-        return self._episodes
-
     def _is_color(self, key: str) -> bool:
         return is_image(self._stored[key]) and self._stored[key].dtype == tf.uint8
 
     def _statistics(self, mode: str) -> dict[str, RunningStatistics]:
         """The pass over the data only sets the initial values, so a warm start keeps its own."""
         specs = {key: self._stored[key] for key, how in self._methods.items() if how != "none"}
-        needs_pass = specs and mode == TRAIN and not self._online
-        initial = cloning_data.measure(self._data(), specs) if needs_pass else {}
+        measured = [] if self._online else list(specs)
+        initial = self._demonstrations.survey(measured, self._classes) if mode == TRAIN else {}
         return {
             key: RunningStatistics(
-                cloning_data.statistics_shape(spec), f"statistics/{op_name(key)}", initial.get(key)
+                statistics_shape(spec), f"statistics/{op_name(key)}", initial.get(key)
             )
             for key, spec in specs.items()
         }
@@ -226,7 +237,7 @@ class BehaviorCloningModel(AbstractT2RModel):
                 actions[key] = statistics[key].denormalize(actions[key], self._methods[key])
         return actions
 
-    def _loss(self, code: tf.Tensor, labels: Any, statistics: Statistics) -> tf.Tensor:
+    def _loss(self, code: tf.Tensor, labels: TensorSpecStruct, statistics: Statistics) -> tf.Tensor:
         targets = [
             statistics[key].normalize(labels[key], self._methods[key])
             if key in statistics
@@ -238,8 +249,37 @@ class BehaviorCloningModel(AbstractT2RModel):
         return self._head.loss(code, joined, mask)
 
     def _by_step(self, values: tf.Tensor) -> tf.Tensor:
-        """As (batch, step of the chunk, column)."""
+        """Reshapes actions to (batch, step of the chunk, column)."""
         return tf.reshape(values, [-1, self._chunk, values.shape[1:].num_elements() // self._chunk])
+
+
+def _select(keys: Iterable[str], patterns: str | Sequence[str], setting: str) -> list[str]:
+    """The sorted keys that are named, lie under a name, or match one as a glob."""
+    keys, chosen = sorted(keys), set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        found = [
+            key
+            for key in keys
+            if f"{key}/".startswith(f"{pattern}/") or fnmatch.fnmatchcase(key, pattern)
+        ]
+        if not found:
+            raise ConfigError(
+                f"BehaviorCloningModel.{setting} has '{pattern}', which matches none of {keys}."
+                f"{did_you_mean(pattern, keys)} Set it to keys from that list."
+            )
+        chosen.update(found)
+    if not chosen:
+        raise ConfigError(f"BehaviorCloningModel.{setting} is empty. Choose from {keys}.")
+    return sorted(chosen)
+
+
+def _shrunk(spec: ExtendedTensorSpec, longest_side: int) -> tuple[int, ...]:
+    """A spec's shape, where an image is scaled down to fit a square."""
+    if not is_image(spec) or max(spec.shape[-3:-1]) <= longest_side:
+        return tuple(spec.shape)
+    *frames, height, width, channels = spec.shape
+    sides = (max(round(side * longest_side / max(height, width)), 8) for side in (height, width))
+    return (*frames, *sides, channels)
 
 
 def _window(length: int) -> tuple[int, ...]:

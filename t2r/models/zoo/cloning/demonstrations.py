@@ -1,0 +1,113 @@
+"""Finds out what the cloning model's data holds. Nothing else in this package reads the data."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import gin
+import numpy as np
+
+from t2r.compat import tf
+from t2r.data import EpisodeInputGenerator
+from t2r.errors import ConfigError, DataError
+from t2r.numerics import NumpyRunningStatistics
+from t2r.preprocessors.images import is_image
+from t2r.specs import ExtendedTensorSpec
+
+# By key, the arguments of an `ExtendedTensorSpec`, as plain values that a gin file can hold.
+StoredSpecs = Mapping[str, Mapping[str, Any]]
+
+_MODEL = "t2r.models.BehaviorCloningModel"
+
+
+class Demonstrations:
+    """The training episodes, as far as the model needs to know them.
+
+    With `stored_specs`, only `survey` needs the episodes, so a model exports without its data.
+    """
+
+    def __init__(
+        self, episodes: EpisodeInputGenerator | None, stored_specs: StoredSpecs | None
+    ) -> None:
+        self._episodes = episodes
+        if not stored_specs:
+            stored_specs = _describe(self._generator().step_specs())
+            _add_to_config(stored_specs)
+        self.specs = {
+            key: ExtendedTensorSpec(name=key, **spec) for key, spec in stored_specs.items()
+        }
+
+    def survey(
+        self, measured: list[str], classes: Mapping[str, int]
+    ) -> dict[str, NumpyRunningStatistics]:
+        """Returns the statistics of the keys `measured`, over the steps that training samples.
+
+        The same pass checks that each key in `classes` holds whole numbers below its count.
+        """
+        statistics = {
+            key: NumpyRunningStatistics(statistics_shape(self.specs[key])) for key in measured
+        }
+        keys = [*classes, *measured]
+        for steps in self._generator().training_steps(keys) if keys else ():
+            for key, count in classes.items():
+                _check_classes(key, steps[key], count)
+            for key in measured:
+                _check_numbers(key, steps[key], self.specs[key])
+                for part in steps[key] if is_image(self.specs[key]) else [steps[key]]:
+                    statistics[key].push(part)
+        return statistics
+
+    def _generator(self) -> EpisodeInputGenerator:
+        if not isinstance(self._episodes, EpisodeInputGenerator):
+            raise ConfigError(
+                f"BehaviorCloningModel.episodes is {self._episodes!r}. In gin, set it to "
+                "@EpisodeInputGenerator(), with the parentheses."
+            )
+        return self._episodes
+
+
+def statistics_shape(spec: ExtendedTensorSpec) -> tuple[int, ...]:
+    """An image has statistics for each channel, which hold at any size and crop."""
+    return tuple(spec.shape[-1:] if is_image(spec) else spec.shape)
+
+
+def _describe(specs: Mapping[str, ExtendedTensorSpec]) -> StoredSpecs:
+    """Leaves out what a network cannot take: text, and values whose shape varies."""
+    return {
+        key: {"shape": tuple(spec.shape), "dtype": spec.dtype.name}
+        | ({"data_format": spec.data_format} if spec.data_format else {})
+        for key, spec in specs.items()
+        if spec.dtype != tf.string and spec.shape.is_fully_defined()
+    }
+
+
+def _add_to_config(stored_specs: StoredSpecs) -> None:
+    """Binds the specs, so that the config which a run saves builds the model without its data."""
+    episodes = gin.get_bindings(_MODEL, resolve_references=False).get("episodes")
+    # Copying evaluates a macro. If the data is not from gin, the specs would only leak from there
+    # into the next model.
+    if copy.deepcopy(episodes) is not None:
+        with gin.unlock_config():
+            gin.bind_parameter((gin.current_scope_str(), _MODEL, "stored_specs"), stored_specs)
+
+
+def _check_numbers(key: str, values: np.ndarray, spec: ExtendedTensorSpec) -> None:
+    if values.shape[1:] != tuple(spec.shape):
+        raise DataError(
+            f"'{key}' has shape {values.shape[1:]} in some episodes, but the model takes "
+            f"{spec.shape}. Mix only stores that agree, or leave the key out."
+        )
+    if not np.isfinite(values).all():
+        raise DataError(
+            f"'{key}' has NaN or infinite values in the training episodes; `t2r data show` "
+            "names the columns. Mend the data, or leave the key out."
+        )
+
+
+def _check_classes(key: str, values: np.ndarray, count: int) -> None:
+    """A one-hot code would silently turn a number out of its range into zeros."""
+    if (stray := values[~np.isin(values, np.arange(count))]).size:
+        raise DataError(
+            f"'{key}' has the value {stray[0]}, but the model takes whole numbers from 0 to "
+            f"{count - 1}. Check BehaviorCloningModel.one_hot and CategoricalHead.num_classes."
+        )
