@@ -1,6 +1,5 @@
 import math
 
-import gin
 import numpy as np
 import pytest
 
@@ -59,7 +58,6 @@ def mlp():
 
 @pytest.mark.parametrize("make", [Regression, Classification, Critic, mlp])
 def test_each_family_conforms(make):
-    gin.bind_parameter("TrainingSpeed.xla", False)  # Compiling takes most of the time.
     assert_model_conforms(make())
 
 

@@ -78,7 +78,7 @@ def test_every_ready_model_is_in_a_shipped_config():
 
 @pytest.mark.parametrize("config", CONFIGS)
 def test_each_config_conforms(store, config):
-    quick = [f"DATA = {store!r}", "mlp.sizes = (8,)", "TrainingSpeed.in_graph_loop = False"]
+    quick = [f"DATA = {store!r}", "mlp.sizes = (8,)"]
     load_config(config, [*quick, *BINDINGS.get(config, [])])
     assert_model_conforms(configured_model())
 
