@@ -5,6 +5,7 @@ from t2r.data.episodes.growing import GrowingEpisodeInputGenerator
 from t2r.data.episodes.store import read_episodes
 from t2r.data.episodes.writer import EpisodeWriter
 from t2r.data.generator import AbstractInputGenerator
+from t2r.data.input_fn import InputFnGenerator
 from t2r.data.records.generators import DefaultRecordInputGenerator, WeightedRecordInputGenerator
 from t2r.data.synthetic import DefaultConstantInputGenerator, DefaultRandomInputGenerator
 
@@ -16,6 +17,7 @@ __all__ = [
     "EpisodeInputGenerator",
     "EpisodeWriter",
     "GrowingEpisodeInputGenerator",
+    "InputFnGenerator",
     "WeightedRecordInputGenerator",
     "read_episodes",
 ]

@@ -7,15 +7,19 @@ from t2r.checkpoints.difference import Difference
 from t2r.checkpoints.reader import Entry
 from t2r.checkpoints.saver import registered_saver, saved_tensors
 from t2r.compat import EVAL, PREDICT, TRAIN, tf, tf1
+from t2r.compat.calling import batch_of
 from t2r.compat.estimator import EstimatorSpec, RunConfig, Tensors
 from t2r.compat.types import Saver
-from t2r.data import DefaultRandomInputGenerator
-from t2r.errors import ModelError
+from t2r.config.state import bound_value
+from t2r.data import DefaultRandomInputGenerator, InputFnGenerator
+from t2r.errors import ModelError, require_instance
 from t2r.export.graph import build_predict_graph
 from t2r.manifest.spec import Specs
-from t2r.models import AbstractT2RModel, MultiTaskModel, TPUT2RModelWrapper
+from t2r.models import AbstractT2RModel, EstimatorModel, MultiTaskModel, TPUT2RModelWrapper
 from t2r.models.multi_task.graphs import build_training
 from t2r.models.parts import Model, parts_of
+from t2r.models.plain import completing
+from t2r.training import train_eval_model
 
 _BATCH_SIZE = 2
 
@@ -71,14 +75,23 @@ def random_batch(model: Model, mode: str, batch_size: int = _BATCH_SIZE) -> tupl
 
 def _build(model: Model, mode: str) -> EstimatorSpec:
     tf1.train.get_or_create_global_step()
-    return model.model_fn(
-        *random_batch(model, mode), mode, _config(model), {"batch_size": _BATCH_SIZE}
-    )
+    batch = _own_batch(model) if isinstance(model, EstimatorModel) else random_batch(model, mode)
+    spec = model.model_fn(batch[0], batch[1], mode, _config(model), {"batch_size": _BATCH_SIZE})
+    return spec if mode == TRAIN else completing.for_inference(model, spec)
+
+
+def _own_batch(model: EstimatorModel) -> tuple[Tensors, Tensors]:
+    """A model with no specs is built on its configured input, from which nothing is read."""
+    setting = "input_generator_train"
+    generator = require_instance(bound_value(train_eval_model, setting), InputFnGenerator, setting)
+    generator.set_specification_from_model(model, TRAIN)
+    return batch_of(generator.create_dataset(TRAIN))
 
 
 def _build_training(model: AbstractT2RModel) -> EstimatorSpec:
     if not isinstance(model, MultiTaskModel):
-        return _build(model, TRAIN)
+        spec = completing.as_estimator_spec(_build(model, TRAIN))
+        return completing.for_training(model, spec, _config(model))
     features, labels = {}, {}
     for name, task in model.task_models.items():
         features[name], labels[name] = random_batch(task, TRAIN)

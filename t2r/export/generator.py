@@ -41,14 +41,13 @@ class DefaultExportGenerator:
         `model_dir` is the run that the checkpoint belongs to; by default its folder.
         """
         reader = Reader(folder.resolve(checkpoint))
-        optional = optional_features_behind(
-            model_dir or os.path.dirname(reader.prefix), reader.step
-        )
+        run_dir = model_dir or os.path.dirname(reader.prefix)
+        optional = optional_features_behind(run_dir, reader.step)
         recipe = t2r_model, model_dir, optional, gin.config_str()
         if self._built is None or self._built[0] != recipe:
             self._built = (
                 recipe,
-                SavedModelWriter(t2r_model, optional, self._with_records),
+                SavedModelWriter(t2r_model, optional, self._with_records, run_dir),
             )
         writer = self._built[1]
         writer.restore(reader.prefix)

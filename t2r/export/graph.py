@@ -1,21 +1,21 @@
 """A model's PREDICT graph, as both an export and a `CheckpointPredictor` use it."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
+from typing import cast
 
 from t2r.checkpoints.saver import CheckedSaver
 from t2r.compat import PREDICT, tf, tf1
-from t2r.compat.estimator import estimator
+from t2r.compat.estimator import Tensors, estimator
 from t2r.compat.graphs import PYTHON_OPS, ancestors
+from t2r.export.inputs import MakeInputs, build_inputs
 from t2r.manifest.export import DEFAULT_SIGNATURE, Manifest, TaskSpecs
 from t2r.manifest.run import RunDirectory
-from t2r.manifest.spec import Specs, StoredSpec
+from t2r.manifest.spec import StoredSpec
 from t2r.models.parts import Model, parts_of
+from t2r.models.plain import completing
 from t2r.numerics.seeds import seeded
-from t2r.specs import TensorSpecStruct, make_placeholders
-from t2r.specs.transform import as_specs
-
-MakeInputs = Callable[[TensorSpecStruct], TensorSpecStruct]
+from t2r.specs import make_placeholders
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,33 +60,33 @@ def build_predict_graph(
     model: Model,
     optional_features: Collection[str],
     make_inputs: MakeInputs = make_placeholders,
+    model_dir: str | None = None,
 ) -> PredictGraph:
     """Builds inputs, preprocessor and network in the default graph.
 
     One task of several has its `optional_features` under `TASK/KEY`, as a run records them.
+    `model_dir` is the run that trained the model, if there is one.
     """
     (part,) = parts_of(model)
-    prefix = part.prefix
-    preprocessor, config = model.preprocessor, model.get_run_config()
+    config = model.get_run_config()
     tf1.set_random_seed(config.tf_random_seed)
     tf1.train.get_or_create_global_step()
-    specs = as_specs(preprocessor.get_in_feature_specification(PREDICT))
-    taken = TensorSpecStruct(
-        (k, s) for k, s in specs.items() if not s.is_optional or prefix + k in optional_features
-    )
-    inputs = make_inputs(taken)
     # A fixed seed, so that a checkpoint and every export of it give the same answers.
     with seeded(config.tf_random_seed or 0, 0):
-        # The scope keeps a task's streams of `step_seed` the same, whichever others are built.
-        with tf1.get_default_graph().name_scope(prefix and f"{prefix}preprocess/"):
-            features, _ = preprocessor.preprocess(inputs, None, PREDICT)
-        spec = model.model_fn(features, None, PREDICT, config, {})
-    outputs = getattr(spec.export_outputs[DEFAULT_SIGNATURE], "outputs", spec.predictions)
-    used = set(ancestors(spec.predictions.values())) | set(ancestors(outputs.values()))
+        inputs = build_inputs(part, optional_features, make_inputs, model_dir)
+        spec = model.model_fn(cast(Tensors, inputs.features), None, PREDICT, config, {})
+    spec = completing.for_inference(model, spec)
+    predictions = spec.predictions
+    if not isinstance(predictions, Mapping):
+        predictions = {"output": predictions}
+    outputs = getattr(spec.export_outputs[DEFAULT_SIGNATURE], "outputs", predictions)
+    named = [getattr(each, "outputs", {}) for each in spec.export_outputs.values()]
+    used = set(ancestors(tf.nest.flatten([predictions, named], expand_composites=True)))
+    specs = inputs.feature_spec
     python_ops = [op.name for op in used if op.type in PYTHON_OPS]
     manifest = Manifest(
-        feature_spec=_stored(specs),
-        label_spec=_stored(as_specs(preprocessor.get_in_label_specification(PREDICT))),
+        feature_spec=specs,
+        label_spec=inputs.label_spec,
         global_step=None,
         output_spec={
             key: StoredSpec(tuple(t.shape[1:]) if t.shape.rank else (), t.dtype.name)
@@ -94,7 +94,7 @@ def build_predict_graph(
         },
     )
     return PredictGraph(
-        inputs={k: t for k, t in inputs.items() if not specs[k].is_optional or t.op in used},
+        inputs={k: t for k, t in inputs.fed.items() if not specs[k].is_optional or t.op in used},
         # A callable cannot fetch a tensor twice, or one that it feeds.
         outputs={key: tf.identity(tensor) for key, tensor in outputs.items()},
         export_outputs=spec.export_outputs,
@@ -109,11 +109,12 @@ def build_serving_graph(
     model: Model,
     optional_features: Collection[str],
     make_inputs: Mapping[str, MakeInputs],
+    model_dir: str | None,
 ) -> ServingGraph:
     """Builds every task in the default graph. A task not in `make_inputs` gets placeholders."""
     tasks = {
         part.name: build_predict_graph(
-            part.model, optional_features, make_inputs.get(part.name, make_placeholders)
+            part.model, optional_features, make_inputs.get(part.name, make_placeholders), model_dir
         )
         for part in parts_of(model)
     }
@@ -128,7 +129,3 @@ def build_serving_graph(
         init_op=tf.group([graph.init_op for graph in graphs]),
         manifest=dataclasses.replace(graphs[0].manifest, tasks=specs),
     )
-
-
-def _stored(specs: TensorSpecStruct) -> Specs:
-    return {key: StoredSpec.of(spec) for key, spec in specs.items()}

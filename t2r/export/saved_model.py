@@ -24,7 +24,11 @@ class SavedModelWriter:
     """Exports checkpoints of one model. `with_records` adds the `tf_example` signature."""
 
     def __init__(
-        self, model: Model, optional_features: Collection[str], with_records: bool = True
+        self,
+        model: Model,
+        optional_features: Collection[str],
+        with_records: bool = True,
+        model_dir: str | None = None,
     ) -> None:
         self._tasks = {
             part.name: TaskSignatures(part.name, is_first=number == 0)
@@ -35,7 +39,7 @@ class SavedModelWriter:
         with tf.Graph().as_default():
             parsers = {name: task.parsed_or_fed for name, task in self._tasks.items()}
             self.graph = build_serving_graph(
-                model, optional_features, parsers if with_records else {}
+                model, optional_features, parsers if with_records else {}, model_dir
             )
             for name, graph in self.graph.tasks.items():
                 if reason := graph.why_not_portable():

@@ -55,11 +55,14 @@ class TaskSignatures:
         signatures = {DEFAULT_SIGNATURE: signature(graph.inputs, graph.outputs)}
         if records:
             signatures[_RECORDS] = signature(records, graph.outputs)
+        # Regression and classification signatures take one tensor of records, and nothing else.
+        serialized = records or graph.inputs
+        takes_records = [tensor.dtype for tensor in serialized.values()] == [tf.string]
         for name, output in graph.export_outputs.items():
             if name not in signatures and hasattr(output, "outputs"):
                 signatures[name] = output.as_signature_def(graph.inputs)
-            elif name not in signatures and len(records) == 1:  # Regression and classification.
-                signatures[name] = output.as_signature_def(records)
+            elif name not in signatures and takes_records:
+                signatures[name] = output.as_signature_def(serialized)
         return self._renamed(signatures)
 
     def requests(self, graph: PredictGraph) -> dict[str, Request]:

@@ -42,6 +42,11 @@ class RunDirectory:
         return self._path(".t2r-lock")
 
     @property
+    def features_file(self) -> str:
+        """What an `EstimatorModel` was trained on, since it has no specs to say so."""
+        return self._path("input_features.json")
+
+    @property
     def graph_file(self) -> str:
         return self._path("graph.pbtxt")
 

@@ -24,6 +24,7 @@ from t2r.models.optim.optimizers import (
     create_piecewise_learning_rate,
     create_warmup_cosine_learning_rate,
 )
+from t2r.models.plain.estimator_model import EstimatorModel
 from t2r.models.tpu_wrapper import TPUT2RModelWrapper
 from t2r.models.zoo.cloning.model import BehaviorCloningModel
 from t2r.models.zoo.critic import CEMCriticModel
@@ -37,6 +38,7 @@ __all__ = [
     "ClassificationModel",
     "ConstantScheduler",
     "CriticModel",
+    "EstimatorModel",
     "MLPRegressionModel",
     "MultiOptimizer",
     "MultiTaskModel",

@@ -1,7 +1,7 @@
 """How a graph's variables get their values: the warm start, and the Saver."""
 
 from t2r import files
-from t2r.checkpoints import default_init_from_checkpoint_fn
+from t2r.checkpoints import default_init_from_checkpoint_fn, warm_start
 from t2r.checkpoints.folder import run_checkpoints
 from t2r.checkpoints.saver import CheckedSaver, gin_configurable_saver, registered_saver
 from t2r.compat import tf1
@@ -14,12 +14,19 @@ from t2r.models import returns
 from t2r.models.interface import ModelInterface
 from t2r.models.optim.train_op import MovingAverages
 
+_READY = ("t2r_ready_to_train",)  # A collection whose key is no string stays out of exports.
+
 
 def for_training(
-    model: ModelInterface, config: RunConfig | None, averages: MovingAverages | None
+    model: ModelInterface,
+    config: RunConfig | None,
+    averages: MovingAverages | None,
+    own: Scaffold | None = None,
 ) -> Scaffold:
+    """`own` is the scaffold of a plain `model_fn`, which takes the place of `scaffold_fn`'s."""
+    tf1.add_to_collection(_READY, True)
     _warm_start(model, config)
-    scaffold = returns.scaffold(model, model.scaffold_fn())
+    scaffold = own or returns.scaffold(model, model.scaffold_fn())
     if registered_saver(scaffold) is None:
         saver = call_with_defaults(
             gin_configurable_saver,
@@ -42,8 +49,13 @@ def for_training(
     return tf1.train.Scaffold(init_fn=init_fn, copy_from_scaffold=scaffold)
 
 
-def for_inference(model: ModelInterface) -> Scaffold:
-    scaffold = returns.scaffold(model, model.scaffold_fn())
+def is_ready_to_train() -> bool:
+    """Whether `for_training` has been called in the default graph."""
+    return bool(tf1.get_collection(_READY))
+
+
+def for_inference(model: ModelInterface, own: Scaffold | None = None) -> Scaffold:
+    scaffold = own or returns.scaffold(model, model.scaffold_fn())
     saver = registered_saver(scaffold) or tf1.train.Saver(sharded=True, defer_build=True)
     checked = CheckedSaver(saver, averaged=model.use_avg_model_params)
     return tf1.train.Scaffold(saver=checked, copy_from_scaffold=scaffold)
@@ -54,7 +66,8 @@ def _warm_start(model: ModelInterface, config: RunConfig | None) -> None:
     if not getattr(config, "is_chief", True):  # The chief alone initialises variables.
         return
     if not model_dir or not run_checkpoints(model_dir):
-        model.maybe_init_from_checkpoint()
+        if not warm_start.report():  # A plain `model_fn` may have set it up itself.
+            model.maybe_init_from_checkpoint()
         return
     source = bound_value(default_init_from_checkpoint_fn, "checkpoint")
     if source and not files.exists(RunDirectory(model_dir).warm_start_json):

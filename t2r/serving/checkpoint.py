@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from collections.abc import Collection
 
 from t2r import files
 from t2r.checkpoints import folder
@@ -12,6 +11,7 @@ from t2r.compat import PREDICT, tf, tf1
 from t2r.errors import CheckpointError
 from t2r.export.graph import build_predict_graph, optional_features_behind
 from t2r.manifest.export import DEFAULT_SIGNATURE
+from t2r.models import EstimatorModel
 from t2r.models.parts import Model, parts_of
 from t2r.serving.inputs import InputChecker
 from t2r.serving.predictor import AbstractPredictor, Version
@@ -54,9 +54,11 @@ class CheckpointPredictor(AbstractPredictor):
     def init_randomly(self) -> None:
         """Loads freshly initialised weights, to predict with until `restore` finds a checkpoint."""
         with self._loading:
-            self._version, self._seen = self._load(None, ()), None
+            self._version, self._seen = self._load(None, None), None
 
     def get_feature_specification(self) -> TensorSpecStruct:
+        if isinstance(self._model, EstimatorModel):  # Only its graph tells.
+            return as_specs(self._loaded().manifest.feature_spec)
         return as_specs(self._model.preprocessor.get_in_feature_specification(PREDICT))
 
     def _load_newer(self) -> Version | None:
@@ -73,15 +75,14 @@ class CheckpointPredictor(AbstractPredictor):
             return None
         with newest_intact(self._source) as (prefix, private):
             reader = Reader(private)
-            version = self._load(
-                reader, optional_features_behind(os.path.dirname(prefix), reader.step)
-            )
+            version = self._load(reader, os.path.dirname(prefix))
         self._seen = listing
         return dataclasses.replace(version, path=prefix)
 
-    def _load(self, reader: Reader | None, optional_features: Collection[str]) -> Version:
+    def _load(self, reader: Reader | None, model_dir: str | None) -> Version:
+        optional = optional_features_behind(model_dir, reader.step) if reader and model_dir else []
         with tf.Graph().as_default():
-            graph = build_predict_graph(self._model, optional_features)
+            graph = build_predict_graph(self._model, optional, model_dir=model_dir)
             session = tf1.Session(config=tf1.ConfigProto(allow_soft_placement=True))
             if reader:
                 graph.saver.restore(session, reader.prefix)

@@ -11,6 +11,7 @@ from t2r.compat.step_errors import is_from_the_input
 from t2r.compat.tpu import without_master
 from t2r.compat.types import SessionConfig
 from t2r.data import AbstractInputGenerator
+from t2r.models.plain import completing
 from t2r.training.distributed.tpu_system import create_tpu_estimator
 from t2r.training.run import Run
 
@@ -31,7 +32,8 @@ def create_estimator(
         features: Tensors, labels: Tensors, mode: str, params: Params
     ) -> EstimatorSpec:
         with gin.config_scope(scope):
-            return model_fn(features, labels, mode, run.config, params)
+            spec = model_fn(features, labels, mode, run.config, params)
+        return spec if run.model.is_device_tpu else completing.as_estimator_spec(spec)
 
     config = run.config.replace(
         save_summary_steps=None,

@@ -20,6 +20,7 @@ from t2r.config.state import changed_settings
 from t2r.errors import DataError
 from t2r.log import logger
 from t2r.manifest.run import RunDirectory
+from t2r.models.plain import completing
 from t2r.training.distributed import cluster
 from t2r.training.distributed.watchdog import Watchdog
 from t2r.training.evaluation.publishing import Publisher
@@ -130,6 +131,7 @@ class Trainer:
     ) -> tuple[EstimatorSpec, list[Hook]]:
         """Turns the spec that `model_fn` returned into the one that trains, and its hooks."""
         run, program = self._run, self._program
+        spec = completing.for_training(run.model, spec, run.config)
         saver = CheckedSaver(registered_saver(spec.scaffold), resuming=True)
         users = [*added, *spec.training_hooks, *spec.training_chief_hooks]
         driver = program.driver(spec, users)

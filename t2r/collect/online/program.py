@@ -18,6 +18,7 @@ from t2r.compat import tf, tf1
 from t2r.compat.estimator import Estimator, EstimatorSpec, Params, RunConfig, Tensors
 from t2r.compat.types import Hook, Listener, Saver, Session
 from t2r.errors import CheckpointError, ModelError
+from t2r.models.plain import completing
 from t2r.numerics.seeds import derive_seed, seed_or_random
 from t2r.training.estimators import create_estimator
 from t2r.training.evaluation.base import Evaluation
@@ -69,6 +70,8 @@ class OnlineProgram(Program):
     ) -> EstimatorSpec:
         self._tally_saver = tallies.TallySaver(self.tally)
         spec = self.run.model.model_fn(features, labels, mode, config, params)
+        # Here, so that any moving averages exist for the policy to act with.
+        spec = completing.for_training(self.run.model, completing.as_estimator_spec(spec), config)
         self._predictor = LivePredictor(self.run.model, self.optional_features)
         return spec
 

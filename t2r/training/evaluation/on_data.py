@@ -15,10 +15,12 @@ from t2r.compat.types import (
 )
 from t2r.data import AbstractInputGenerator
 from t2r.errors import ConfigError, DataError
+from t2r.models.plain import completing
 from t2r.training.distributed.tpu_input import FullBatches
 from t2r.training.distributed.tpu_system import initialize
 from t2r.training.estimators import create_estimator, explaining_input_errors
 from t2r.training.evaluation.base import Evaluation, Interrupted
+from t2r.training.fast_loop.blocks import tensors_in
 from t2r.training.hooks.builders import HookBuilder, build_hooks
 
 InputFn = Callable[[Params], tf.data.Dataset]
@@ -44,7 +46,7 @@ class DataEvaluation(Evaluation):
     def check(self) -> None:
         with tf.Graph().as_default():
             dataset = self._input_fn(self._params())
-            if self.steps is None and _is_endless(dataset):
+            if self.steps is None and isinstance(dataset, tf.data.Dataset) and _is_endless(dataset):
                 raise ConfigError(
                     f"eval_steps is None, but the dataset of {type(self.generator).__name__} never "
                     "ends. Set train_eval_model.eval_steps, or do not repeat it in EVAL."
@@ -88,7 +90,10 @@ class DataEvaluation(Evaluation):
         spec = self.part.model.model_fn(features, labels, mode, config, params)
         if params.get("use_tpu"):
             return spec
-        batch_size = tf.shape(tf.nest.flatten([features, labels])[0])[0]
+        if not self.run.model.is_device_tpu:
+            spec = completing.for_inference(self.run.model, spec)
+        batched = (each for each in tensors_in([features, labels]) if each.shape.rank != 0)
+        batch_size = tf.shape(next(batched, [0]))[0]
         return spec._replace(loss=_weighted_by_batch(spec.loss, batch_size))
 
 

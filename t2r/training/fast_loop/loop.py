@@ -6,11 +6,8 @@ are split into calls. The loop hands out the tensors that the model summarises, 
 summary ops read them outside.
 """
 
-import concurrent.futures
 import time
 from collections.abc import Callable
-
-import numpy as np
 
 from t2r.compat import tf, tf1
 from t2r.compat.graphs import as_op, copy_ops
@@ -19,11 +16,11 @@ from t2r.compat.types import (
     Session,
 )
 from t2r.log import logger
+from t2r.training.fast_loop.blocks import Blocks, require_stackable
 from t2r.training.fast_loop.driver import Driver, FeedDict
 from t2r.training.fast_loop.speed import TrainingSpeed
-from t2r.training.fast_loop.step_graph import CannotLoop, StepGraph
+from t2r.training.fast_loop.step_graph import StepGraph
 
-_BLOCK_BYTES = 16 << 20
 _SECONDS_PER_CALL = 0.4  # Signals and timed saves wait for a call to end.
 
 
@@ -42,20 +39,10 @@ class InGraphLoop(Driver):
         speed: TrainingSpeed,
         is_interrupted: Callable[[], bool],
     ) -> None:
-        self._is_interrupted = is_interrupted
-        if not isinstance(dataset, tf.data.Dataset) or not inputs:
-            raise CannotLoop("the input is no tf.data.Dataset")
-        if not all(isinstance(t, tf.Tensor) and t.shape.is_fully_defined() for t in inputs):
-            raise CannotLoop("the batches have no fixed shape (batch with drop_remainder=True)")
+        require_stackable(dataset, inputs)
         graph = StepGraph.cut(inputs, [step.train_op, step.loss], step.summary)
         self._xla = _wants_xla(graph, speed)
-        batch_bytes = sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in inputs)
-        self._length = int(np.clip(_BLOCK_BYTES // max(batch_bytes, 1), 1, speed.steps_per_call))
-        with tf.device("/cpu:0"):
-            self._blocks = tf1.data.make_initializable_iterator(dataset.batch(self._length))
-            self._next_block = tf.nest.flatten(self._blocks.get_next())
-        self._block = [tf1.placeholder(t.dtype, [None, *t.shape]) for t in inputs]
-        self._range = tf1.placeholder(tf.int32, [2])
+        self._blocks = Blocks(dataset, inputs, speed.steps_per_call, is_interrupted)
         super().__init__(*self._build(graph, step, inputs))
 
     def _build(
@@ -81,46 +68,28 @@ class InGraphLoop(Driver):
                 parallel_iterations=1,
             )
 
-        end, loss, *captured = steps(self._block, self._range[0], self._range[1])
+        block, bounds = self._blocks.placeholders, self._blocks.range
+        end, loss, *captured = steps(block, bounds[0], bounds[1])
         if step.summary is None:
             return end.op, loss, None
         with tf.control_dependencies([end]):
             known = {t.ref(): value for t, value in zip(graph.captured, captured, strict=True)}
-            copies = copy_ops(graph.summary_ops, known | batch(self._block, end - 1))
+            copies = copy_ops(graph.summary_ops, known | batch(block, end - 1))
         return end.op, loss, copies[step.summary.ref()]
 
     def start(self, session: Session, step: int) -> None:
-        session.run(self._blocks.initializer)
-        self._reader = concurrent.futures.ThreadPoolExecutor(1, "t2r-input")
-        self._coming = self._reader.submit(session.run, self._next_block)
-        self._values: list[np.ndarray] = [np.empty(0)]
-        self._position, self._pace = 0, 1
-        if self._xla:
-            zeros = {
-                t: np.zeros([self._length, *t.shape[1:]], t.dtype.as_numpy_dtype)
-                for t in self._block
-            }
+        self._blocks.start(session)
+        self._pace = 1
+        if self._xla and (feed := self._blocks.idle_feed()):
             try:
-                session.run(self.train_op, zeros | {self._range: [0, 0]})
+                session.run(self.train_op, feed)
             except tf.errors.OpError as error:
                 raise CompileFailed(compile_failure(error)) from error
 
     def plan(self, session: Session, step: int, limit: int) -> tuple[int, FeedDict]:
-        if self._position == len(self._values[0]):
-            # A slow input takes long to fill a block, and a signal must not wait for that.
-            while not concurrent.futures.wait([self._coming], 0.1).done:
-                if self._is_interrupted():
-                    raise tf.errors.OutOfRangeError(
-                        None, None, "Ends training as the input's end does."
-                    )
-            self._values, self._position = self._coming.result(), 0
-            self._coming = self._reader.submit(session.run, self._next_block)
-        first = self._position
-        self._count = min(limit, self._pace, len(self._values[0]) - first)
-        self._position += self._count
+        self._count, feed = self._blocks.take(min(limit, self._pace))
         self._started = time.monotonic()
-        feed: FeedDict = dict(zip(self._block, self._values, strict=True))
-        return self._count, feed | {self._range: np.array([first, self._position], np.int32)}
+        return self._count, feed
 
     def ran(self, loss: float) -> dict[str, float]:
         seconds_per_step = (time.monotonic() - self._started) / self._count

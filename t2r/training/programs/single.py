@@ -26,6 +26,7 @@ from t2r.training.distributed import cluster, mirrored
 from t2r.training.estimators import create_estimator, explaining_input_errors
 from t2r.training.evaluation.base import Evaluation, custom_evaluations
 from t2r.training.evaluation.on_data import DataEvaluation, EvalSettings
+from t2r.training.fast_loop.blocks import tensors_in
 from t2r.training.fast_loop.choice import LoopChoice
 from t2r.training.fast_loop.driver import Driver, summary_of
 from t2r.training.fast_loop.speed import TrainingSpeed, with_threading
@@ -89,12 +90,13 @@ class SingleProgram(Program):
     def input_fn(self, params: Params) -> tf.data.Dataset:
         self._dataset = training_dataset(self.generators[0], self.run.model, params)
         self.optional_features = self.generators[0].optional_features_read
-        return self._dataset.prefetch(2)
+        is_dataset = isinstance(self._dataset, tf.data.Dataset)
+        return self._dataset.prefetch(2) if is_dataset else self._dataset
 
     def model_fn(
         self, features: Tensors, labels: Tensors, mode: str, config: RunConfig, params: Params
     ) -> EstimatorSpec:
-        self._batch = tf.nest.flatten((features, labels))
+        self._batch = tensors_in((features, labels))
         return self.run.model.model_fn(features, labels, mode, config, params)
 
     def driver(self, spec: EstimatorSpec, hooks: Sequence[Hook | Listener]) -> Driver:
@@ -148,10 +150,13 @@ def training_dataset(
     generator: AbstractInputGenerator, model: Model, params: Params
 ) -> tf.data.Dataset:
     generator.set_specification_from_model(model, TRAIN)
+    dataset = generator.create_dataset_input_fn(TRAIN)(params)
+    if not isinstance(dataset, tf.data.Dataset):  # A plain `input_fn` may return tensors.
+        return dataset
     # Threads of its own, so that the input keeps its parallelism when the session has none.
     options = tf.data.Options()
     options.threading.private_threadpool_size = 0
-    return generator.create_dataset_input_fn(TRAIN)(params).with_options(options)
+    return dataset.with_options(options)
 
 
 def _pinned(owners: dict[str, Inputs]) -> str | None:

@@ -54,7 +54,7 @@ def test_any_model_gets_the_step_by_step_weights_and_one_line_if_it_falls_back(
 ):
     model = with_input_changed_by(change)
     expected = values(
-        train(tmp_path / "steps", 12, model, create_exporters_fn=no_exports).checkpoint
+        train(tmp_path / "steps", 12, model, loop=False, create_exporters_fn=no_exports).checkpoint
     )
     caplog.clear()
     train(tmp_path / "loop", 12, model, every=5, loop=True, create_exporters_fn=no_exports)
