@@ -2,8 +2,8 @@
 
 import difflib
 import numbers
-from collections.abc import Callable, Collection, Iterable
-from typing import Any, SupportsFloat, TypeVar, cast
+from collections.abc import Callable, Iterable
+from typing import SupportsFloat, TypeVar, cast
 
 __all__ = [
     "CheckpointError",
@@ -98,16 +98,6 @@ def require_count(value: object, setting: str) -> int:
 
 def optional_count(value: object, setting: str) -> int | None:
     return None if value is None else require_count(value, setting)
-
-
-def require_counts(owner: str, optional: Collection[str] = (), **counts: Any) -> None:
-    """Each of these settings is a whole number above 0. Those in `optional` may be None."""
-    for name, count in counts.items():
-        if count is None and name in optional:
-            continue
-        if isinstance(count, bool) or not isinstance(count, int) or count < 1:
-            expected = "a whole number above 0" + ", or None" * (name in optional)
-            raise ConfigError(f"{owner}.{name} is {count!r}; expected {expected}.")
 
 
 def missing_extra(purpose: str, package: str, extra: str) -> InstallError:

@@ -88,7 +88,7 @@ def test_a_resumed_and_evaluated_run_equals_an_undisturbed_one_bit_for_bit(
 
 
 def test_the_loop_gives_the_weights_and_summaries_of_the_step_by_step_path(tmp_path):
-    expected = values(train_rich(tmp_path, "steps", 25))
+    expected = values(train_rich(tmp_path, "steps", 25, loop=False))
     rows = read_metrics(str(tmp_path / "steps"))
     assert [row["step"] for row in rows] == [10, 20, 25]
     for xla in (True, False):

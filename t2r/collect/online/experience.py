@@ -2,7 +2,6 @@
 
 import types
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -68,7 +67,7 @@ class Experience:
 
 
 def _sampler(specs: TensorSpecStruct, example: Arrays) -> Sampler:
-    source: Any = types.SimpleNamespace(path="", schema=EpisodeColumns(example, {}).schema())
+    source = types.SimpleNamespace(path="", schema=EpisodeColumns(example, {}).schema())
     present = TensorSpecStruct(
         (key, spec)
         for key, spec in specs.items()
