@@ -7,11 +7,11 @@ import sys
 from collections.abc import Sequence
 
 import t2r
-from t2r.cli import check, checkpoint, collect, data, export, report, rollout, train
+from t2r.cli import check, checkpoint, collect, data, export, report, rollout, run, train
 from t2r.compat.logs import quieten_tensorflow
 from t2r.errors import T2RError, did_you_mean
 
-_COMMANDS = (train, check, export, checkpoint, data, collect, rollout, report)
+_COMMANDS = (train, run, check, export, checkpoint, data, collect, rollout, report)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -42,7 +42,10 @@ def _add_verbose(parser: argparse.ArgumentParser) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit code."""
-    arguments = _parse(sys.argv[1:] if argv is None else argv)
+    own, program = run.split(sys.argv[1:] if argv is None else argv)
+    arguments = _parse(own)
+    if arguments.command == "run":  # None of what follows may touch another's program.
+        return run.run(arguments, program, replace_process=argv is None)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")  # An accent must not lose the result.
     verbose = getattr(arguments, "verbose", False)

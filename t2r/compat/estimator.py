@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from tensorflow.python.util import tf_export
 
 from t2r.compat import HAS_OWN_ESTIMATOR, keras, tf, tf1
+from t2r.compat.gin_tf import share_tensorflow_names
 from t2r.compat.importing import collector_paused
 from t2r.compat.types import Hook, Session
 
@@ -87,6 +88,7 @@ def _load() -> Any:
     _attach(v1, tf1, "tensorflow.compat.v1")
     _attach(v2, tf.compat.v2, "tensorflow.compat.v2")
     _attach(v2, tf, "tensorflow")
+    share_tensorflow_names()  # `gin.tf` can be imported from here on.
     return v1
 
 
