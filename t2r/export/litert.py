@@ -7,6 +7,7 @@ import tempfile
 import numpy as np
 
 from t2r.compat import tf
+from t2r.compat.graphs import eagerly
 from t2r.compat.messages import ops_that_litert_lacks
 from t2r.errors import ExportError, missing_extra
 from t2r.export.saved_model import SavedModelWriter
@@ -23,11 +24,12 @@ def _signatures(writer: SavedModelWriter) -> list[str]:
 def convert(writer: SavedModelWriter, float16: bool) -> bytes:
     with tempfile.TemporaryDirectory() as scratch:
         writer.write(folder := os.path.join(scratch, "model"))
-        # The converter needs eager mode, which a new thread has even when a hook is the caller.
+        # The converter needs a thread with no default graph, even when a hook is the caller.
         with concurrent.futures.ThreadPoolExecutor(1) as thread:
             return thread.submit(_convert, folder, _signatures(writer), float16).result()
 
 
+@eagerly()
 def _convert(folder: str, signatures: list[str], float16: bool) -> bytes:
     converter = tf.lite.TFLiteConverter.from_saved_model(folder, signature_keys=signatures)
     if float16:

@@ -36,7 +36,7 @@ def _problem(spec: tf.TensorSpec) -> str | None:
         return f"its dtype is {spec.dtype.name}. {cure} in the preprocessor."
     if not spec.shape[1:].is_fully_defined():
         return f"its shape is {spec.shape}. Pad or crop it to a fixed one in the preprocessor."
-    if spec.shape[0] is None:
+    if spec.shape.as_list()[0] is None:
         return "its batch size is unknown. Batch with drop_remainder=True."
     return None
 

@@ -130,6 +130,7 @@ def _weighted_by_batch(loss: tf.Tensor, batch_size: tf.Tensor) -> tf.Tensor:
         trainable=False,
         collections=[tf1.GraphKeys.LOCAL_VARIABLES],
         name="loss_sums",
+        use_resource=True,  # Otherwise `before` would change with the assignment.
     )
     size = tf.cast(batch_size, tf.float64)
     before = sums.read_value()

@@ -107,4 +107,5 @@ def _wants_xla(graph: StepGraph, speed: TrainingSpeed) -> bool:
 
 
 def _zeros_like(tensor: tf.Tensor) -> tf.Tensor:
-    return tf.zeros([size or 0 for size in tensor.shape] if tensor.shape.rank else [], tensor.dtype)
+    sizes = tensor.shape.as_list() if tensor.shape.rank else []
+    return tf.zeros([size or 0 for size in sizes], tensor.dtype)

@@ -61,7 +61,10 @@ class StepGraph:
             if op.type == "Placeholder":
                 raise CannotLoop(f"the placeholder '{op.name}' must be fed")
             if op.type in _V1_CONTROL_FLOW | _V1_VARIABLES:
-                raise CannotLoop(f"'{op.name}' is a TensorFlow 1 variable or control-flow op")
+                raise CannotLoop(
+                    f"'{op.name}' is a TensorFlow 1 variable or control-flow op (see "
+                    "tf.compat.v1.enable_resource_variables and enable_control_flow_v2)"
+                )
         for tensor in self.captured:
             if tensor.dtype in (tf.resource, tf.variant):
                 raise CannotLoop(f"a summary reads '{tensor.name}', which is a {tensor.dtype.name}")
