@@ -13,6 +13,7 @@ from t2r.data.episodes.store import EpisodeStore, find_store
 from t2r.data.records import inference, tfrecord
 from t2r.data.records.examples import read_examples
 from t2r.errors import ConfigError, DataError
+from t2r.manifest.spec import sizes_of
 from t2r.numerics import NumpyRunningStatistics
 from t2r.specs import ExtendedTensorSpec
 
@@ -32,7 +33,7 @@ class FeatureSummary:
     def __init__(self, spec: ExtendedTensorSpec) -> None:
         self.spec = spec
         self.example: bytes | None = None
-        columns = tuple(spec.shape[-1:] if spec.data_format else spec.shape)
+        columns = sizes_of(spec.shape[-1:] if spec.data_format else spec.shape)
         is_pooled = None in columns or math.prod(columns) > _MOST_COLUMNS
         self.statistics = NumpyRunningStatistics(() if is_pooled else columns)
 

@@ -72,7 +72,7 @@ def spatial_softmax(logits: tf.Tensor) -> tf.Tensor:
 
     It maps (batch, height, width, channels) to (batch, 2 * channels).
     """
-    _, height, width, channels = logits.shape
+    _, height, width, channels = logits.shape.as_list()
     grid = np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height))
     places = np.stack(grid, axis=-1).reshape(-1, 2).astype(np.float32)
     maps = tf.reshape(tf.transpose(logits, [0, 3, 1, 2]), [-1, height * width])

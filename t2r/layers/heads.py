@@ -11,6 +11,7 @@ import numpy as np
 from t2r.compat import tf, tf1
 from t2r.compat.slim import slim
 from t2r.errors import ConfigError, require_count, require_positive
+from t2r.manifest.spec import sizes_of
 from t2r.numerics import random_normal, random_uniform
 
 Shape = tuple[int, int]  # The steps of a chunk, and the size of an action.
@@ -110,12 +111,12 @@ class MixtureDensityHead(ActionHead):
         return tf.reduce_sum(chosen[:, :, None, None] * means, axis=1)
 
     def loss(self, code: tf.Tensor, actions: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-        log_weights, means, stddevs = self._mixture(code, tuple(actions.shape[1:]))
+        log_weights, means, stddevs = self._mixture(code, sizes_of(actions.shape[1:]))
         distances = tf.square((actions[:, None] - means) / stddevs)
         log_densities = -(distances + math.log(2 * math.pi)) / 2 - tf.math.log(stddevs)
         of_chunk = tf.reduce_sum(log_densities * mask[:, None, :, None], axis=[2, 3])
         total = tf.reduce_sum(tf.reduce_logsumexp(log_weights + of_chunk, axis=1))
-        return -tf.math.divide_no_nan(total, tf.reduce_sum(mask) * actions.shape[2])
+        return -tf.math.divide_no_nan(total, tf.reduce_sum(mask) * int(actions.shape[2]))
 
     def _mixture(self, code: tf.Tensor, shape: Shape) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         each = (self._components, *shape)
@@ -185,7 +186,9 @@ class FlowMatchingHead(ActionHead):
 def _linear(
     inputs: tf.Tensor, shape: Sequence[int], scope: str | tf1.VariableScope, **settings: Any
 ) -> tf.Tensor:
-    outputs = slim.fully_connected(inputs, math.prod(shape), None, scope=scope, **settings)
+    outputs = slim.fully_connected(
+        inputs, math.prod(sizes_of(shape)), None, scope=scope, **settings
+    )
     return tf.reshape(outputs, [-1, *shape])
 
 

@@ -41,7 +41,7 @@ def encode_observations(
             steering = {} if condition is None else {"condition": tf.repeat(condition, frames, 0)}
             images = tf.reshape(values, [-1, *values.shape[-3:]])
             code = camera_encoder(images, scope=f"cameras/{op_name(key)}", **steering)
-            values = tf.reshape(code, [-1, frames * code.shape[1]])
+            values = tf.reshape(code, [-1, frames * code.shape.as_list()[1]])
         codes.append(_flat(values))
     return mlp(tf.concat(codes, axis=1))
 

@@ -58,7 +58,7 @@ def film(features: tf.Tensor, condition: tf.Tensor, scope: str = "film") -> tf.T
     """Scales and shifts each channel by a linear function of `condition`. It starts as a no-op."""
     both = slim.fully_connected(
         condition,
-        2 * features.shape[-1],
+        2 * features.shape.as_list()[-1],
         activation_fn=None,
         weights_initializer=tf1.zeros_initializer(),
         scope=scope,
@@ -69,8 +69,9 @@ def film(features: tf.Tensor, condition: tf.Tensor, scope: str = "film") -> tf.T
 
 def _block(inputs: tf.Tensor, condition: tf.Tensor | None, scope: str) -> tf.Tensor:
     with tf1.variable_scope(scope):
-        net = tf.nn.relu(_normalized_conv(inputs, inputs.shape[-1], "conv_0"))
-        net = _normalized_conv(net, inputs.shape[-1], "conv_1")
+        channels = inputs.shape.as_list()[-1]
+        net = tf.nn.relu(_normalized_conv(inputs, channels, "conv_0"))
+        net = _normalized_conv(net, channels, "conv_1")
         return tf.nn.relu(inputs + (net if condition is None else film(net, condition)))
 
 

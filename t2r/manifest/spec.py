@@ -1,9 +1,19 @@
 """A tensor spec as plain data."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+
+
+def sizes_of(shape: Iterable[int | None]) -> tuple[Any, ...]:
+    """Any shape as plain integers, with None for an unknown size.
+
+    Read a `TensorShape`'s sizes through this. After `tf.disable_v2_behavior()` its items are
+    `Dimension`s, which are never None, cannot be stored, and turn arithmetic into integers.
+    """
+    return tuple(getattr(size, "value", size) for size in shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +31,7 @@ class StoredSpec:
     varlen_default_value: float | str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", tuple(self.shape))
+        object.__setattr__(self, "shape", sizes_of(self.shape))
         default = self.varlen_default_value
         if isinstance(default, bytes | np.generic):
             plain = default.decode() if isinstance(default, bytes) else default.item()
@@ -30,7 +40,7 @@ class StoredSpec:
     @classmethod
     def of(cls, spec: Any) -> "StoredSpec":
         values = {field.name: getattr(spec, field.name) for field in dataclasses.fields(cls)}
-        return cls(**values | {"shape": spec.shape.as_list(), "dtype": spec.dtype.name})
+        return cls(**values | {"shape": spec.shape, "dtype": spec.dtype.name})
 
     @property
     def example_shape(self) -> tuple[int | None, ...]:

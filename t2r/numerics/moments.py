@@ -8,6 +8,7 @@ import numpy as np
 
 from t2r.compat import tf
 from t2r.errors import ConfigError, SpecError, require_positive
+from t2r.manifest.spec import sizes_of
 
 METHODS = ("none", "standard", "range")
 
@@ -84,7 +85,7 @@ def check_normalization(method: str, clip: float | None = None) -> None:
 
 
 def check_shape(values: Numbers, shape: tuple[int, ...]) -> None:
-    found = tuple(values.shape)
+    found = sizes_of(values.shape)
     if len(found) < len(shape) or not tf.TensorShape(shape).is_compatible_with(
         found[len(found) - len(shape) :]
     ):

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from t2r import files
 from t2r.compat import tf
 from t2r.errors import CheckpointError, SpecError, did_you_mean
+from t2r.manifest.spec import sizes_of
 from t2r.numerics.moments import (
     Moments,
     center_and_scale,
@@ -28,7 +29,7 @@ class NumpyRunningStatistics:
     """
 
     def __init__(self, shape: Sequence[int] = ()) -> None:
-        self.shape = tuple(shape)
+        self.shape = sizes_of(shape)
         zeros = np.zeros(self.shape)
         self._moments = Moments(zeros, zeros, zeros, zeros, count=np.float64(0))
 

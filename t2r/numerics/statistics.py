@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from t2r.compat import TRAIN, tf, tf1
+from t2r.manifest.spec import sizes_of
 from t2r.numerics.moments import (
     TENSORS,
     Moments,
@@ -39,7 +40,7 @@ class RunningStatistics:
         name: str = "statistics",
         initial: NumpyRunningStatistics | None = None,
     ) -> None:
-        self.shape = tuple(shape)
+        self.shape = sizes_of(shape)
         start = moments_of(initial or NumpyRunningStatistics(self.shape), self.shape)
         with tf1.variable_scope(name) as scope:
             self.name = scope.name

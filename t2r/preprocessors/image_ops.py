@@ -11,6 +11,7 @@ import numpy as np
 
 from t2r.compat import tf
 from t2r.errors import SpecError
+from t2r.manifest.spec import sizes_of
 from t2r.numerics import random_normal, random_uniform
 
 _RGB_TO_YIQ = np.array(
@@ -44,7 +45,7 @@ def random_resized_crop(
     corners = tf.repeat(_random_corners(images, crop), images.shape[1:-3].num_elements(), axis=0)
     # A box runs between the centres of its outer pixels, which must not round to off the image.
     inset = np.maximum((np.divide(crop, size) - 1) / 2, 0.01)
-    last = np.subtract(tuple(images.shape[-3:-1]), 1)
+    last = np.subtract(_size(images), 1)
     boxes = tf.concat(
         [(corners + inset) / last, (corners + (np.subtract(crop, 1) - inset)) / last], 1
     )
@@ -55,7 +56,7 @@ def random_resized_crop(
 
 def resize(images: tf.Tensor, size: Sequence[int], method: str = "bilinear") -> tf.Tensor:
     """Resizes to (height, width) by a `tf.image.resize` method. Returns float32, not rescaled."""
-    if tuple(images.shape[-3:-1]) == tuple(size):
+    if _size(images) == tuple(size):
         return tf.cast(images, tf.float32)
     frames = tf.image.resize(tf.reshape(images, [-1, *images.shape[-3:]]), size, method)
     return _unflatten(tf.cast(frames, tf.float32), images)
@@ -99,7 +100,12 @@ def depth_noise(depths: tf.Tensor, stddev: float = 0.0, dropout: float = 0.0) ->
 
 def _unflatten(frames: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
     """Gives `frames` the leading dimensions of `images`."""
-    return tf.reshape(frames, [images.shape[0] or -1, *images.shape[1:-3], *frames.shape[1:]])
+    batch, *window = sizes_of(images.shape[:-3])
+    return tf.reshape(frames, [batch or -1, *window, *frames.shape[1:]])
+
+
+def _size(images: tf.Tensor) -> tuple[int, ...]:
+    return sizes_of(images.shape[-3:-1])
 
 
 def _random_corners(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
@@ -110,10 +116,9 @@ def _random_corners(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
 
 
 def _margins(images: tf.Tensor, size: Sequence[int]) -> list[int]:
-    margins = [have - want for have, want in zip(images.shape[-3:-1], size, strict=True)]
+    margins = [have - want for have, want in zip(_size(images), size, strict=True)]
     if min(margins) < 0 or min(size) < 1:
         raise SpecError(
-            f"Cannot crop {tuple(size)} out of images of {tuple(images.shape[-3:-1])}. Choose a "
-            "crop that fits."
+            f"Cannot crop {tuple(size)} out of images of {_size(images)}. Choose a crop that fits."
         )
     return margins

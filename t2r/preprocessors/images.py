@@ -7,6 +7,7 @@ import gin
 
 from t2r.compat import PREDICT, TRAIN, tf
 from t2r.errors import ConfigError, did_you_mean
+from t2r.manifest.spec import sizes_of
 from t2r.preprocessors import image_ops
 from t2r.preprocessors.base import SpecTransformationPreprocessor
 from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
@@ -83,9 +84,9 @@ class ImagePreprocessor(SpecTransformationPreprocessor):
         training = mode == TRAIN
         if mode == PREDICT:  # LiteRT resizes floats only. For a large batch this would be costly.
             images = tf.cast(images, tf.float32)
-        crop, size = self._crop, tuple(spec.shape[-3:-1])
+        crop, size = self._crop, sizes_of(spec.shape[-3:-1])
         if isinstance(crop, int | float):
-            crop = [max(round(side * crop), 1) for side in images.shape[-3:-1]]
+            crop = [max(round(side * crop), 1) for side in sizes_of(images.shape[-3:-1])]
         is_depth = spec.shape[-1] == 1 and spec.dtype != tf.uint8
         # Blending depths would put points in the air between an object and what is behind it.
         method = "nearest" if is_depth else "bilinear"
@@ -122,6 +123,6 @@ def is_image(spec: ExtendedTensorSpec) -> bool:
         spec.dtype in (tf.uint8, tf.uint16, tf.float32)
         and (shape.rank or 0) >= 3
         and shape[-3:].is_fully_defined()
-        and min(shape[-3:-1]) >= SMALLEST_IMAGE_SIDE
+        and min(sizes_of(shape[-3:-1])) >= SMALLEST_IMAGE_SIDE
         and shape[-1] in (1, 3, 4)
     )

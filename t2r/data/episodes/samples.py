@@ -15,6 +15,7 @@ from t2r.compat import tf
 from t2r.data.episodes.columns import Column
 from t2r.data.episodes.schema import STEPS, Feature, Schema
 from t2r.errors import DataError, did_you_mean
+from t2r.manifest.spec import sizes_of
 from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
 
 MASK_SUFFIX = "_mask"
@@ -120,7 +121,7 @@ def _cut(store: HasSchema, key: str, spec: ExtendedTensorSpec) -> Cut:
         raise DataError(f"no step key '{name}' among {keys}.{did_you_mean(name, keys)}")
     if spec.is_sequence or not spec.shape.is_fully_defined():
         raise DataError("its shape must be fixed. For a window, give its length as a dimension.")
-    shape = tuple(spec.shape)
+    shape = sizes_of(spec.shape)
     if name == source + MASK_SUFFIX:
         if len(shape) != 1 or spec.dtype == tf.string:
             raise DataError(f"a mask has one flag for each step of its window; got {spec!r}.")

@@ -92,7 +92,7 @@ class Field:
 
     def decode_image(self, data: tf.Tensor) -> tf.Tensor:
         # This op recognises the format by content, so it reads JPEG too.
-        return tf.io.decode_png(data, channels=self.spec.shape[-1], dtype=self.spec.dtype)
+        return tf.io.decode_png(data, channels=int(self.spec.shape[-1]), dtype=self.spec.dtype)
 
     def _decode_images(self, encoded: tf.Tensor) -> tf.Tensor:
         shape = self.spec.shape[-3:]

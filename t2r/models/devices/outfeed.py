@@ -49,7 +49,7 @@ def host_call(
     tensors = {index: tensor for index, tensor in tensors.items() if index not in stuck}
 
     def is_batch(tensor: tf.Tensor) -> bool:
-        return bool(batch_size and tensor.shape.rank and tensor.shape[0] == batch_size)
+        return bool(batch_size and tensor.shape.rank and tensor.shape.as_list()[0] == batch_size)
 
     def sent(tensor: tf.Tensor) -> tf.Tensor:
         if on_tpu and tensor.dtype not in TRANSFERABLE:

@@ -62,12 +62,13 @@ def _task_step(
     config: RunConfig | None,
     params: Params | None,
 ) -> TaskStep:
-    params = (params or {}) | {"batch_size": tf.nest.flatten([features, labels])[0].shape[0]}
+    batch_size = tf.nest.flatten([features, labels])[0].shape.as_list()[0]
+    params = (params or {}) | {"batch_size": batch_size}
     with model.building():
         call = modes.check_inputs(model.task.model, features, labels, TRAIN, config, params)
         with recording_training_state():
             count = tf1.get_variable(
-                TASK_STEP, [], tf.int64, tf1.zeros_initializer(), trainable=False
+                TASK_STEP, [], tf.int64, tf1.zeros_initializer(), trainable=False, use_resource=True
             )
         step = modes.train_step(call, modes.run_network(call), own_step=count)
         with tf.control_dependencies([step.train_op]):

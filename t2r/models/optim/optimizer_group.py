@@ -99,7 +99,8 @@ class GroupOptimizer(WrappingOptimizer):
         self, grads_and_vars: Gradients, global_step: None = None, name: None = None
     ) -> Runnable:
         pairs = list(grads_and_vars)
-        if self._group.every > 1 and (old := [v for _, v in pairs if v.op.type == "VariableV2"]):
+        old = [variable for _, variable in pairs if variable.op.type == "VariableV2"]
+        if self._group.every > 1 and old and tf1.control_flow_v2_enabled():
             raise ModelError(
                 f"The optimizer group '{self.get_name()}' has every = {self._group.every}, which "
                 f"needs resource variables. Create {listed(old)} without use_resource=False."

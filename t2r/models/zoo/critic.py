@@ -95,7 +95,7 @@ class CEMCriticModel(CriticModel):
         `actions` has shape (batch or 1, count, size), and is scaled to [-1, 1].
         """
         first, *others = self._hidden_sizes
-        count, size = actions.shape[1:]
+        count, size = actions.shape.as_list()[1:]
         # Plain matrices, since a layer on three dimensions takes many more ops.
         moves = slim.fully_connected(tf.reshape(actions, [-1, size]), first, None, scope="action")
         net = tf.reshape(code[:, None] + tf.reshape(moves, [-1, count, first]), [-1, first])

@@ -10,6 +10,7 @@ import numpy as np
 from t2r.compat import tf
 from t2r.data import EpisodeInputGenerator
 from t2r.errors import ConfigError, DataError
+from t2r.manifest.spec import sizes_of
 from t2r.numerics import NumpyRunningStatistics
 from t2r.preprocessors.images import is_image
 from t2r.specs import ExtendedTensorSpec
@@ -68,13 +69,13 @@ class Demonstrations:
 
 def statistics_shape(spec: ExtendedTensorSpec) -> tuple[int, ...]:
     """An image has statistics for each channel, which hold at any size and crop."""
-    return tuple(spec.shape[-1:] if is_image(spec) else spec.shape)
+    return sizes_of(spec.shape[-1:] if is_image(spec) else spec.shape)
 
 
 def _describe(specs: Mapping[str, ExtendedTensorSpec]) -> StoredSpecs:
     """Leaves out what a network cannot take: text, and values whose shape varies."""
     return {
-        key: {"shape": tuple(spec.shape), "dtype": spec.dtype.name}
+        key: {"shape": sizes_of(spec.shape), "dtype": spec.dtype.name}
         | ({"data_format": spec.data_format} if spec.data_format else {})
         for key, spec in specs.items()
         if spec.dtype != tf.string and spec.shape.is_fully_defined()
@@ -92,7 +93,7 @@ def _add_to_config(stored_specs: StoredSpecs) -> None:
 
 
 def _check_numbers(key: str, values: np.ndarray, spec: ExtendedTensorSpec) -> None:
-    if values.shape[1:] != tuple(spec.shape):
+    if values.shape[1:] != sizes_of(spec.shape):
         raise DataError(
             f"'{key}' has shape {values.shape[1:]} in some episodes, but the model takes "
             f"{spec.shape}. Mix only stores that agree, or leave the key out."

@@ -16,6 +16,7 @@ from t2r.errors import ConfigError, did_you_mean, require_count
 from t2r.layers import ActionHead, RegressionHead, encode_observations
 from t2r.layers.heads import Noise
 from t2r.layers.noise import noise_from
+from t2r.manifest.spec import sizes_of
 from t2r.models.abstract import AbstractT2RModel
 from t2r.models.interface import Loss, Metrics
 from t2r.models.zoo.cloning.demonstrations import Demonstrations, StoredSpecs, statistics_shape
@@ -143,7 +144,7 @@ class BehaviorCloningModel(AbstractT2RModel):
         cameras = [key for key in self._observations if is_image(self._stored[key])]
         if not cameras:
             return super().default_preprocessor_cls
-        sizes = {key: tuple(self._stored[key].shape[-3:-1]) for key in cameras}
+        sizes = {key: sizes_of(self._stored[key].shape[-3:-1]) for key in cameras}
         return functools.partial(call_with_defaults, ImagePreprocessor, stored_size=sizes)
 
     def inference_network_fn(
@@ -275,9 +276,9 @@ def _select(keys: Iterable[str], patterns: str | Sequence[str], setting: str) ->
 
 def _shrunk(spec: ExtendedTensorSpec, longest_side: int) -> tuple[int, ...]:
     """A spec's shape, where an image is scaled down to fit a square."""
-    if not is_image(spec) or max(spec.shape[-3:-1]) <= longest_side:
-        return tuple(spec.shape)
-    *frames, height, width, channels = spec.shape
+    if not is_image(spec) or max(sizes_of(spec.shape[-3:-1])) <= longest_side:
+        return sizes_of(spec.shape)
+    *frames, height, width, channels = sizes_of(spec.shape)
     sides = (max(round(side * longest_side / max(height, width)), 8) for side in (height, width))
     return (*frames, *sides, channels)
 
