@@ -41,14 +41,12 @@ def run(arguments: argparse.Namespace) -> None:
     check_gin_flags(arguments)
     from t2r.checkpoints.reader import Reader
     from t2r.checkpoints.recovery import newest_intact
-    from t2r.config.state import bound_value
     from t2r.experiment import load_config, load_model
-    from t2r.experiment.loading import configured_model
+    from t2r.experiment.loading import configured_export_generator, configured_model
     from t2r.export import DefaultExportGenerator, LiteRTExportGenerator
     from t2r.export.exporters import RequestedExporter
     from t2r.export.starting import export_checkpoint
     from t2r.manifest.run import LATEST, LITERT, RunDirectory
-    from t2r.training import train_eval_model
 
     with newest_intact(files.normalize(arguments.model_dir)) as (prefix, private):
         model_dir, step = os.path.dirname(prefix), Reader(private).step
@@ -57,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
             model = configured_model()
         else:
             model = load_model(model_dir, step, arguments.gin_bindings)
-        generator = bound_value(train_eval_model, "export_generator") or DefaultExportGenerator()
+        generator = configured_export_generator()
         if arguments.format == "litert":
             generator = LiteRTExportGenerator(**options)
         elif arguments.format and isinstance(generator, LiteRTExportGenerator):

@@ -5,10 +5,10 @@ import io
 import re
 import tokenize
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from gin import config, config_parser
+from gin import config, config_parser, selector_map
 
 from t2r.errors import ConfigError
 
@@ -103,6 +103,32 @@ def file_scope() -> Iterator[None]:
     with config._parse_scope() as context:
         yield
         IMPORTS.update(context.imports)
+
+
+def record_import(module: str) -> None:
+    """Adds an `import` line to what `gin.config_str` writes."""
+    nowhere = config_parser.Location(None, 0, None, "")
+    IMPORTS.add(config_parser.ImportStatement(module, False, None, nowhere))
+
+
+def choose_among_matches(choose: Callable[[list[str]], list[str]]) -> None:
+    """From now on, `choose` narrows the full names that an ambiguous short name matches."""
+
+    def matching_selectors(partial_selector: str) -> list[str]:
+        found = selector_map.SelectorMap.matching_selectors(CONFIGURABLES, partial_selector)
+        return choose(found) if len(found) > 1 else found
+
+    CONFIGURABLES.matching_selectors = matching_selectors
+
+
+def register_in_place_of(selector: str, function: Callable[..., object]) -> None:
+    """Gives a name to another function. The one that had it still gets the name's bindings."""
+    if selector in CONFIGURABLES:
+        if CONFIGURABLES[selector].wrapped is function:
+            return
+        CONFIGURABLES.pop(selector)
+    module, _, name = selector.rpartition(".")
+    config.external_configurable(function, name, module)
 
 
 @contextlib.contextmanager

@@ -4,15 +4,17 @@ Gin's own loader resolves includes from the working directory and words its erro
 so this module walks the statements of gin's parser itself.
 """
 
+import contextlib
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import gin
 from gin import config as gin_config
 from gin import config_parser
 
 from t2r import files
-from t2r.compat.gin import CONFIGURABLES, Statement, file_scope, parse_context
+from t2r.compat.gin import BINDINGS, CONFIGURABLES, Statement, file_scope, parse_context
 from t2r.config import imports, macros, porting, sources
 from t2r.config.parameters import is_switch, parameters_of
 from t2r.config.syntax import GinText, Unplaced, read_bindings, read_file
@@ -24,45 +26,76 @@ gin.constant("t2r.PICK_PLACE_DEMOS", os.path.join(sources.bundled_dir(), "pick_p
 def parse_gin(
     gin_configs: files.PathLike | Sequence[files.PathLike] = (),
     gin_bindings: str | Sequence[str] = (),
+    old_names: imports.OldNames | None = None,
 ) -> None:
     """Loads files, then bindings, on top of the current gin config.
 
     A file is a path or the name of a bundled config. `include` and `import` look beside the file
-    that holds them, and then in the working directory.
+    that holds them, then in the working directory, and then on Python's path.
     """
-    loader = _Loader()
-    for name in sources.split_names(gin_configs):
-        loader.load_file(sources.find_config(name))
-    has_files = bool(loader.bound)
-    for binding in read_bindings(gin_bindings):
-        loader.load(binding)
-    macros.require_values(loader.bound)
-    if has_files:  # Bindings alone may be for a file that is loaded later.
-        macros.report_unused(loader.bound)
+    loader = _Loader(old_names or imports.OldNames())
+    before = {key: dict(values) for key, values in BINDINGS.items()}
+    try:
+        loader.load_all(gin_configs, gin_bindings)
+    except _NamesChanged:
+        BINDINGS.clear()
+        BINDINGS.update(before)
+        loader.load_all(gin_configs, gin_bindings)
+
+
+class _NamesChanged(Exception):
+    """An import made the config Tensor2Robot's, after some names were taken for t2r's."""
 
 
 class _Loader(gin_config.ParserDelegate):
-    def __init__(self) -> None:
+    def __init__(self, old_names: imports.OldNames) -> None:
         super().__init__()
-        self.bound: dict[tuple[str, str, str], macros.Bound] = {}
-        self._open_files: list[str] = []
+        self._old_names = old_names
+        self._read_file = functools.cache(read_file)  # A pipe can be read just once.
 
-    def load_file(self, path: str) -> None:
+    def load_all(
+        self, configs: files.PathLike | Sequence[files.PathLike], bindings: str | Sequence[str]
+    ) -> None:
+        self._bound: dict[tuple[str, str, str], macros.Bound] = {}
+        self._open_files: list[str] = []
+        for name in sources.split_names(configs):
+            self._load_file(sources.find_config(name))
+        has_files = bool(self._bound)
+        for binding in read_bindings(bindings):
+            self._load(binding)
+        macros.require_values(self._bound)
+        if has_files:  # Bindings alone may be for a file that is loaded later.
+            macros.report_unused(self._bound)
+
+    def _load_file(self, path: str) -> None:
         if os.path.realpath(path) in self._open_files:
             raise ConfigError(f"{path} includes itself. Remove the include, or rename one file.")
         self._open_files.append(os.path.realpath(path))
-        self.load(read_file(path))
+        self._load(self._read_file(path))
         self._open_files.pop()
 
-    def load(self, source: GinText) -> None:
+    def _load(self, source: GinText) -> None:
+        # Any import may need the old names, and a saved config has its imports sorted by name.
+        for statement in source.statements():
+            if isinstance(statement, config_parser.ImportStatement):
+                with self._running(statement, source):
+                    imports.prepare_import(statement, source, self._old_names)
         source.warn_of_slips()
         with file_scope():
             for statement in source.statements(self):
-                try:
+                with self._running(statement, source):
                     self._apply(statement, source)
-                except Unplaced as error:
-                    line = statement.location.line_num
-                    raise source.error(line, error.message) from error.__cause__
+
+    @contextlib.contextmanager
+    def _running(self, statement: Statement, source: GinText) -> Iterator[None]:
+        was_theirs = porting.is_tensor2robot_config()
+        try:
+            yield
+        except Unplaced as error:
+            raise source.error(statement.location.line_num, error.message) from error.__cause__
+        is_import = isinstance(statement, config_parser.ImportStatement)
+        if is_import and self._bound and was_theirs != porting.is_tensor2robot_config():
+            raise _NamesChanged
 
     def configurable_reference(self, scoped_selector: str, evaluate: bool) -> object:
         _look_up(scoped_selector.rpartition("/")[2])
@@ -76,9 +109,9 @@ class _Loader(gin_config.ParserDelegate):
 
     def _apply(self, statement: Statement, source: GinText) -> None:
         if isinstance(statement, config_parser.IncludeStatement):
-            self.load_file(_find_included(statement.filename, source))
+            self._load_file(_find_included(statement.filename, source))
         elif isinstance(statement, config_parser.ImportStatement):
-            imports.run_import(statement, source)
+            imports.run_import(statement, source, self._old_names)
         elif isinstance(statement, config_parser.BlockDeclaration):
             _look_up(statement.selector)
         else:
@@ -93,15 +126,14 @@ class _Loader(gin_config.ParserDelegate):
             else:
                 key = "/".join(filter(None, (scope, selector))), macros.MACRO, "value"
             gin.bind_parameter(key, value)
-            self.bound[key] = macros.Bound(value, source, source.place(location.line_num))
+            self._bound[key] = macros.Bound(value, source, source.place(location.line_num))
 
 
 def _find_included(name: str, source: GinText) -> str:
     try:
         return sources.find_config(name, named_in=source.path)
     except ConfigError as error:
-        is_old = "tensor2robot" in name.split("/")[:-1]
-        raise Unplaced(porting.REPLACE_INCLUDE if is_old else error.message) from None
+        raise Unplaced(error.message) from None
 
 
 def _look_up(selector: str) -> gin_config.Configurable:

@@ -1,34 +1,69 @@
-"""Recognises what a config brought along from Tensor2Robot, and points to the porting guide."""
+"""Tells a Tensor2Robot config from one of t2r's, and gives each the names that it means.
+
+The two libraries register many of the same short names, such as `DefaultRecordInputGenerator`.
+"""
 
 import traceback
 
-DELETE_IMPORT = (
-    "t2r registers its own configurables and TensorFlow's without an import. Delete this line; "
-    "docs/porting.md lists the names that changed."
+from t2r.compat.gin import IMPORTS, choose_among_matches, record_import
+
+LIBRARY = "tensor2robot"
+TRAINER_MODULE = "tensor2robot.utils.train_eval"
+
+NO_CHECKOUT = (
+    "Tensor2Robot is not on Python's path. Add the folder that holds your tensor2robot/ checkout "
+    "to PYTHONPATH; see docs/porting.md."
 )
-REPLACE_INCLUDE = (
-    "Tensor2Robot's gin files are not part of t2r. Copy the bindings that you need from that "
-    "file, and delete this line; docs/porting.md lists the names that changed."
-)
+
+
+def is_in(module: str, *packages: str) -> bool:
+    return f"{module}.".startswith(tuple(f"{package}." for package in packages))
 
 
 def is_old(module: str) -> bool:
-    return f"{module}.".startswith(("tensor2robot.", "gin.tf."))
+    """Whether importing it needs the old names, such as `tf.contrib`."""
+    return is_in(module, LIBRARY, "gin.tf")
+
+
+def is_tensor2robot_config() -> bool:
+    return any(statement.module == TRAINER_MODULE for statement in IMPORTS)
+
+
+def mark_tensor2robot_config() -> None:
+    """The mark is an import line, so it is saved with the config and cleared with it."""
+    record_import(TRAINER_MODULE)
+    choose_among_matches(_meant)
+
+
+def _meant(selectors: list[str]) -> list[str]:
+    """Of the full names that a short one matches, those that the loaded config can mean."""
+    is_other = _is_t2r_s if is_tensor2robot_config() else _is_tensor2robot_s
+    return [selector for selector in selectors if not is_other(selector)] or selectors
+
+
+def _is_t2r_s(selector: str) -> bool:
+    return is_in(selector, "t2r", "tf.estimator.tpu")
+
+
+def _is_tensor2robot_s(selector: str) -> bool:
+    return is_in(selector, LIBRARY, "tf.contrib")
 
 
 def explain_failed_import(error: Exception) -> str | None:
-    """Names the line of the user's Python that imports an old module, if that is what failed."""
-    place, has_failed = None, isinstance(error, ImportError) and is_old(error.name or "")
-    for frame, line in traceback.walk_tb(error.__traceback__):
-        module = frame.f_globals.get("__name__", "")
-        if is_old(module):  # It is installed, and fails on this TensorFlow.
-            has_failed = True
-            break
-        if not module.startswith("importlib"):
-            place = f"{frame.f_code.co_filename}:{line}"
-    if not has_failed:
+    """The cause and the cure, if an import failed for want of something that old code needs."""
+    if not isinstance(error, ImportError) or not error.name:
         return None
-    return (
-        f"{place} imports tensor2robot or gin.tf, which t2r replaces. Change that import; "
-        "docs/porting.md gives the new one for each."
-    )
+    frames = [
+        (frame.f_globals.get("__name__", ""), f"{frame.f_code.co_filename}:{line}")
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    users = [each for each in frames if not is_in(each[0], "importlib", "gin", "t2r")]
+    importer, place = users[-1] if users else ("", "")
+    start = f"{place} imports {error.name}. " if users else ""
+    if error.name == LIBRARY and isinstance(error, ModuleNotFoundError):
+        return start + NO_CHECKOUT
+    if error.name == "tensorflow.contrib":
+        return f"{start}For TensorFlow's old names, start the gin file with: import gin.tf"
+    if is_in(importer, LIBRARY) and "." not in error.name:
+        return f"{start}It is not installed. Install the package that has it."
+    return None

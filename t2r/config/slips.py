@@ -9,7 +9,6 @@ import unicodedata
 from collections.abc import Callable, Iterator
 
 from t2r.compat.gin import Refusal
-from t2r.config import porting
 
 _STRING = "|".join(
     rf"{quote * 3}(?:\\[\s\S]|[^\\])*?{quote * 3}|{quote}(?:\\[\s\S]|[^\\\n])*?{quote}"
@@ -73,8 +72,6 @@ def explain(text: str, refusal: Refusal, is_from_shell: bool) -> tuple[int, str]
         quotes = f'Text needs quotes, and the shell removes one pair: "{example}".'
     if re.search("[\0\udc80-\udcff]", typed):
         return number, "This is not UTF-8 text. Save the file as UTF-8."
-    if (match := re.match(r"(?:import|from)\s+([\w.]+)", typed)) and porting.is_old(match[1]):
-        return number, porting.DELETE_IMPORT
     if is_from_shell and re.match("[\"'\u2018-\u201e]", typed):
         return number, "The shell left these quotes in. Type straight ones around the binding."
     if re.search("['\"\u2018-\u201e]", line.replace('""', "")):

@@ -1,9 +1,11 @@
 """Finds the gin files that a command or an `include` names."""
 
 import os
+import sys
 from collections.abc import Sequence
 
 from t2r import files
+from t2r.config import porting
 from t2r.errors import ConfigError, did_you_mean
 
 
@@ -36,15 +38,25 @@ def folders_near(path: str | None) -> list[str]:
 
 
 def find_config(name: str, named_in: str | None = None) -> str:
-    """The path of a gin file near `named_in`, or of a bundled one. `.gin` may be left out."""
+    """The path of a gin file near `named_in`, of a bundled one, or of one in a Python package.
+
+    `.gin` may be left out.
+    """
     if name.endswith(".py"):
         module = os.path.basename(name).removesuffix(".py")
         raise ConfigError(f"{name} is Python. Name a gin file that has the line: import {module}")
     folders = folders_near(named_in)
-    candidates = [files.normalize(name, start=folder) for folder in (*folders, bundled_dir())]
+    roots = [*folders, bundled_dir(), *(filter(None, sys.path) if "/" in name else ())]
+    candidates = [files.normalize(name, start=folder) for folder in roots]
     for path in (each + suffix for each in candidates for suffix in ("", ".gin")):
         if files.exists(path) and not files.is_dir(path):
             return path
+    if name.startswith(f"{porting.LIBRARY}/"):
+        checkouts = [root for root in roots if files.is_dir(os.path.join(root, porting.LIBRARY))]
+        if not checkouts:
+            raise ConfigError(porting.NO_CHECKOUT)
+        path = files.normalize(name, start=checkouts[0])
+        raise ConfigError(f"There is no gin file {path}.{files.near_miss(path)} Check the name.")
     bundled = [each for each in files.list_dir(bundled_dir()) if each.endswith(".gin")]
     hint = files.near_miss(candidates[0]) or did_you_mean(name, bundled)
     raise ConfigError(

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import gin
 
-from t2r.compat.gin import CONFIGURABLES, IMPORTS
+from t2r.compat.gin import BINDINGS, CONFIGURABLES, IMPORTS
 
 T = TypeVar("T")
 
@@ -32,6 +32,11 @@ def bound_values(configurable: object) -> dict[str, Any]:
 def bound_value(configurable: object, parameter: str) -> Any:
     """What one parameter is bound to, or None. The other bindings are not evaluated."""
     return copy.deepcopy(_bindings(configurable).get(parameter))
+
+
+def bound_parameters(selector: str) -> list[str]:
+    """The parameters of a configurable, by its full name, that are bound in any scope."""
+    return sorted({p for (_, name), values in BINDINGS.items() if name == selector for p in values})
 
 
 def call_with_defaults(configurable: Callable[..., T], **defaults: object) -> T:

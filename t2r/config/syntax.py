@@ -10,7 +10,7 @@ from gin import config_parser
 
 from t2r import files
 from t2r.compat.gin import Statement, last_line_read, refusal_of, statements
-from t2r.config import porting, slips, sources
+from t2r.config import slips, sources
 from t2r.errors import ConfigError
 from t2r.log import logger
 
@@ -30,9 +30,6 @@ class GinText:
             self._text = slips.repair(self._text)
             if refusal := refusal_of(self._text):
                 raise self.error(*slips.explain(self._text, refusal, is_from_shell=not path))
-        for each in self.statements():
-            if isinstance(each, config_parser.ImportStatement) and porting.is_old(each.module):
-                raise self.error(each.location.line_num, porting.DELETE_IMPORT)
 
     @property
     def is_saved(self) -> bool:

@@ -6,13 +6,18 @@ import gin
 
 from t2r import files, serving
 from t2r.compat.gin import explaining_gin
+from t2r.config import porting
 from t2r.config.imports import add_module_path
 from t2r.config.parsing import parse_gin
 from t2r.config.state import bound_value
 from t2r.errors import ConfigError, require_instance
 from t2r.experiment.entry import entry_point
+from t2r.export import DefaultExportGenerator
+from t2r.legacy.adapters.imports import OldNamesOnDemand
+from t2r.legacy.adapters.model import adapt_model
 from t2r.manifest.run import RunDirectory
 from t2r.models import AbstractT2RModel
+from t2r.training import train_eval_model
 
 for _name in ("CheckpointPredictor", "ExportedSavedModelPredictor", "LiteRTPredictor"):
     gin.external_configurable(getattr(serving, _name), module="t2r.serving")
@@ -29,7 +34,7 @@ def load_config(
         gin_bindings: Lines of gin, applied after the files.
     """
     gin.clear_config()
-    parse_gin(gin_configs, gin_bindings)
+    parse_gin(gin_configs, gin_bindings, OldNamesOnDemand())
 
 
 def load_model(
@@ -75,4 +80,14 @@ def configured_model() -> AbstractT2RModel:
             "The config does not set train_eval_model.t2r_model, so the model cannot be built from "
             "it. Pass --gin_configs with a file that does."
         )
+    if porting.is_tensor2robot_config():
+        return adapt_model(model)
     return require_instance(model, AbstractT2RModel, "t2r_model")
+
+
+def configured_export_generator() -> DefaultExportGenerator:
+    """What sets the format of `export/latest` in the loaded config."""
+    if not porting.is_tensor2robot_config():
+        return bound_value(train_eval_model, "export_generator") or DefaultExportGenerator()
+    given = bound_value(entry_point(), "export_generator")  # Tensor2Robot's is for its exporters.
+    return given if isinstance(given, DefaultExportGenerator) else DefaultExportGenerator()

@@ -45,10 +45,10 @@ import sys
 from t2r.cli import main
 print(main(["train", "--gin_configs", "quickstrat.gin"]))
 print(main(["check", "--gin_configs", "bc.gin", "--gin_bindings", "DATA=demos"]))
-print(main(["export", "run", "--gin_bindings", "import tensor2robot"]))
+print(main(["export", "run", "--gin_bindings", "A = [1, 2"]))
 print("tensorflow" in sys.modules)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout.split() == ["1", "1", "1", "False"]
-    for words in ("Did you mean 'quickstart.gin'", "DATA='demos'", "docs/porting.md"):
+    for words in ("Did you mean 'quickstart.gin'", "DATA='demos'", "not closed"):
         assert words in result.stderr

@@ -79,11 +79,10 @@ def test_includes_and_imports_resolve_beside_the_file(tmp_path, monkeypatch):
         ("A = [1, 2", "not closed"),
         ("include 'quickstrat.gin'", "Did you mean 'quickstart.gin'"),
         ("import no_such_module", "no module 'no_such_module'"),
-        ("import tensor2robot.utils.train_eval", "docs/porting.md"),
-        ("from tensor2robot.utils import train_eval", "docs/porting.md"),
-        ("from tensor2robot.utils import a, b", "docs/porting.md"),
-        ("import gin.tf.external_configurables", "docs/porting.md"),
-        ("include 'tensor2robot/research/a.gin'", "docs/porting.md"),
+        ("import tensor2robot.utils.train_eval", "checkout to PYTHONPATH"),
+        ("from tensor2robot.utils import train_eval", "checkout to PYTHONPATH"),
+        ("from tensor2robot.utils import a, b", "one value or one import"),
+        ("include 'tensor2robot/research/a.gin'", "checkout to PYTHONPATH"),
         ("import tensor2robot_mine", "no module 'tensor2robot_mine'"),
         ("import no_such_module.py", "Leave out the .py"),
         ("from t2r.models import AbstractT2RModel", "Write: import t2r.models"),
@@ -140,14 +139,25 @@ def here(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("is_installed", [False, True])
-def test_a_module_that_imports_tensor2robot_is_sent_to_the_porting_guide(here, is_installed):
-    (here / "unported.py").write_text("import gin\nfrom tensor2robot.models import abstract_model")
-    if is_installed:
-        (here / "tensor2robot").mkdir()
-        (here / "tensor2robot/__init__.py").write_text("import tensorflow.contrib")
-    with pytest.raises(ConfigError, match=r"unported\.py:2 imports tensor2robot.*docs/porting.md"):
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("from tensor2robot.models import abstract_model", "tensor2robot.*checkout to PYTHONPATH"),
+        ("from tensorflow.contrib import slim", "tensorflow.contrib.*import gin.tf"),
+    ],
+)
+def test_a_module_that_lacks_old_code_is_told_how_to_get_it(here, line, words):
+    (here / "unported.py").write_text(f"import gin\n{line}")
+    with pytest.raises(ConfigError, match=rf"unported\.py:2 imports {words}"):
         parse_gin(gin_bindings="import unported")
+
+
+def test_an_include_is_found_in_a_package_on_python_s_path(here):
+    (here / "site/package").mkdir(parents=True)
+    (here / "site/package/a.gin").write_text(f"{STEPS} = 7")
+    sys.path.append(str(here / "site"))
+    parse_gin(gin_bindings="include 'package/a.gin'")
+    assert gin.query_parameter(STEPS) == 7
 
 
 def test_a_bug_in_an_imported_module_stays_what_it_is(here):

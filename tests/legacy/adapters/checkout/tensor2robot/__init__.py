@@ -1,0 +1,1 @@
+"""A toy with Tensor2Robot's module and gin names, for tests. It shares no code with the library."""
