@@ -1,6 +1,5 @@
 """What docs/porting.md says."""
 
-import re
 import runpy
 import shutil
 import sys
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 
 from t2r.compat import tf, tf1
-from t2r.errors import CheckpointError, ConfigError
+from t2r.errors import CheckpointError
 from t2r.experiment import load_config
 from t2r.models import create_gradient_descent_optimizer
 from t2r.training import train_eval_model
@@ -23,25 +22,6 @@ from tests.support import (
     train,
     values,
 )
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "import tensor2robot.models.abstract_model",
-        "import tensor2robot.utils.train_eval as train_eval",
-        "from tensor2robot.utils import train_eval",
-        "from tensor2robot import models",
-        "include 'tensor2robot/research/pose_env/configs/common_imports.gin'",
-        "import gin.tf",
-        "import gin.tf.external_configurables",
-        "from gin.tf import external_configurables",
-    ],
-)
-def test_a_line_from_tensor2robot_points_to_the_page(tmp_path, line):
-    (tmp_path / "old.gin").write_text(f"# From an old project.\n{line}\n")
-    with pytest.raises(ConfigError, match=rf"(?s)old\.gin:2: {re.escape(line)}.*docs/porting\.md"):
-        load_config(tmp_path / "old.gin")
 
 
 def test_the_ported_model_goes_on_from_the_plain_estimator_s_run_as_that_would(

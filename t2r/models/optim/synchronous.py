@@ -44,7 +44,9 @@ class SynchronousOptimizer(tf1.train.SyncReplicasOptimizer):
     def get_chief_queue_runner(self) -> tf1.train.QueueRunner:
         tokens = super().get_chief_queue_runner().queue
         with tf.control_dependencies([self._applier.update]):
-            return tf1.train.QueueRunner(tokens, [self.get_init_tokens_op()])
+            release = self.get_init_tokens_op()
+        # The queue lives on a parameter server, so it stays open for a chief that restarts.
+        return tf1.train.QueueRunner(tokens, [release], cancel_op=tf.no_op())
 
 
 class _KeepingUpdate:

@@ -33,7 +33,9 @@ _servers: list[
 def check_tf_config() -> None:
     text = os.environ.get("TF_CONFIG")
     try:
-        if text is not None and (config := json.loads(text)) != {}:
+        config = {} if text is None else json.loads(text)
+        # Tensor2Robot names an evaluation there, with no cluster.
+        if not isinstance(config, dict) or config.keys() - {"multi_eval_name"}:
             _check_layout(config)
     except ValueError as error:
         cause = f"it is not JSON ({error})" if isinstance(error, json.JSONDecodeError) else error

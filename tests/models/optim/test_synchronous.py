@@ -32,6 +32,9 @@ def test_the_chiefs_thread_applies_the_mean_once_and_needs_no_batch(sparse):
         session.run(runner.enqueue_ops)
         assert session.run([weight[0], seen[0], updates]) == [-3, -3, 2]
         assert session.run(runner.queue.dequeue_many(2)).tolist() == [1, 1]
+        # Stopping waits for no gradient, and leaves the queue open.
+        session.run(runner.cancel_op, options=tf1.RunOptions(timeout_in_ms=10_000))
+        assert not session.run(runner.queue.is_closed())
 
 
 def test_a_train_op_that_ignores_the_optimizer_is_explained():
