@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from typing import Any
 
 import gin
 
@@ -94,9 +95,7 @@ class SpecTransformationPreprocessor(AbstractPreprocessor):
     converts the tensors in `_preprocess_fn`.
     """
 
-    def update_spec(
-        self, tensor_spec_struct: TensorSpecStruct, key: str, **changes: object
-    ) -> None:
+    def update_spec(self, tensor_spec_struct: TensorSpecStruct, key: str, **changes: Any) -> None:
         """Replaces the spec at `key` by a copy with `changes`, such as `dtype=tf.uint8`."""
         if key not in tensor_spec_struct:
             hint = did_you_mean(key, tensor_spec_struct)

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from t2r.compat import tf, tf1
-from t2r.specs.spec import ExtendedTensorSpec, example_shape
+from t2r.specs.spec import ExtendedTensorSpec, batch_dimensions, example_shape
 from t2r.specs.struct import Structure, TensorSpecStruct
-from t2r.specs.transform import as_specs, batch_dimensions
+from t2r.specs.transform import as_specs
 
 
 def op_name(key: str) -> str:

@@ -1,7 +1,8 @@
 """The description of one tensor."""
 
+import numbers
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -9,6 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from t2r.compat import tf
 from t2r.errors import SpecError
 from t2r.manifest.spec import StoredSpec
+
+Shape: TypeAlias = int | Iterable[int | None] | tf.TensorShape | None
 
 _EXTRAS = (
     "is_optional",
@@ -18,6 +21,7 @@ _EXTRAS = (
     "dataset_key",
     "varlen_default_value",
 )
+_KEPT = ("shape", "dtype", "name", "is_optional", "is_sequence", "is_extracted")  # If given None.
 _IMAGE_DTYPES = {"jpeg": (tf.uint8,), "jpg": (tf.uint8,), "png": (tf.uint8, tf.uint16)}
 
 
@@ -45,7 +49,7 @@ class ExtendedTensorSpec(tf.TensorSpec):
 
     def __init__(
         self,
-        shape: int | Iterable[int | None] | tf.TensorShape | None,
+        shape: Shape,
         dtype: tf.DType | DTypeLike,
         name: str | None = None,
         is_optional: bool | None = None,
@@ -84,14 +88,33 @@ class ExtendedTensorSpec(tf.TensorSpec):
     varlen_default_value = property(lambda self: self._varlen_default_value)
 
     @classmethod
-    def from_spec(cls, spec: tf.TensorSpec, **changes: Any) -> "ExtendedTensorSpec":
-        """Copies any `tf.TensorSpec`, replacing the constructor arguments named in `changes`."""
+    def from_spec(
+        cls,
+        spec: tf.TensorSpec,
+        shape: Shape = None,
+        dtype: tf.DType | DTypeLike | None = None,
+        name: str | None = None,
+        *,
+        batch_size: int | None = None,
+        **changes: Any,
+    ) -> "ExtendedTensorSpec":
+        """Copies any `tf.TensorSpec`, replacing the constructor arguments that are given.
+
+        None keeps the spec's own value, except that it clears `data_format`, `dataset_key` and
+        `varlen_default_value`. `batch_size` adds a leading dimension; -1 is one of any size.
+        """
+        changes |= {"shape": shape, "dtype": dtype, "name": name}
         arguments = {
-            name: getattr(spec, name)
-            for name in ("shape", "dtype", "name", *_EXTRAS)
-            if hasattr(spec, name)
-        }
-        return cls(**arguments | changes)
+            key: getattr(spec, key)
+            for key in ("shape", "dtype", "name", *_EXTRAS)
+            if hasattr(spec, key)
+        } | {key: value for key, value in changes.items() if value is not None or key not in _KEPT}
+        if batch_size:
+            if not isinstance(batch_size, numbers.Integral):
+                raise SpecError(f"batch_size is {batch_size!r}; expected a whole number, or -1.")
+            own = cls(**arguments).shape
+            arguments["shape"] = tf.TensorShape(batch_dimensions(batch_size)).concatenate(own)
+        return cls(**arguments)
 
     @classmethod
     def from_tensor(
@@ -135,6 +158,11 @@ class ExtendedTensorSpec(tf.TensorSpec):
             if value or (name == "varlen_default_value" and value is not None)
         )
         return f"ExtendedTensorSpec(shape={self.shape}, dtype={self.dtype.name!r}{shown})"
+
+
+def batch_dimensions(batch_size: int | None) -> list[int | None]:
+    """No dimension for None, an unknown one for -1, and otherwise one of that size."""
+    return [] if batch_size is None else [batch_size if batch_size > 0 else None]
 
 
 def example_shape(spec: ExtendedTensorSpec) -> tf.TensorShape:

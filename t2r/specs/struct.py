@@ -14,6 +14,10 @@ def _named_tuple_as_dict(value: object) -> object:
     return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else value
 
 
+class _NoSuchKey(KeyError, AttributeError):
+    """Code written for Tensor2Robot catches the second."""
+
+
 class TensorSpecStruct(MutableMapping[str, Any]):
     """An ordered mapping of specs, tensors or arrays that is both flat and nested.
 
@@ -41,7 +45,7 @@ class TensorSpecStruct(MutableMapping[str, Any]):
         if path in self._leaves:
             return self._leaves[path]
         if path not in self._branches:
-            raise KeyError(key)
+            raise _NoSuchKey(key)
         view = TensorSpecStruct()
         view._share(self._leaves, self._branches, f"{path}/")
         return view

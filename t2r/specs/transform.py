@@ -2,7 +2,7 @@
 
 from t2r.compat import tf
 from t2r.errors import SpecError
-from t2r.specs.spec import ExtendedTensorSpec
+from t2r.specs.spec import ExtendedTensorSpec, batch_dimensions
 from t2r.specs.struct import Structure, TensorSpecStruct, flatten_spec_structure
 
 
@@ -20,11 +20,6 @@ def required(spec_structure: Structure) -> TensorSpecStruct:
     """A flat copy without the optional specs."""
     specs = as_specs(spec_structure)
     return TensorSpecStruct((key, spec) for key, spec in specs.items() if not spec.is_optional)
-
-
-def batch_dimensions(batch_size: int | None) -> list[int | None]:
-    """No dimension for None, an unknown one for -1, and otherwise one of that size."""
-    return [] if batch_size is None else [batch_size if batch_size > 0 else None]
 
 
 def copy_tensorspec(

@@ -71,3 +71,9 @@ def test_mistakes_are_named():
         struct["image/red"] = 2
     with pytest.raises(SpecError, match="'a/b' occurs twice"):
         flatten_spec_structure({"a": {"b": 1}, "a/b": 2})
+
+
+@pytest.mark.parametrize("caught", [KeyError, AttributeError])
+def test_a_missing_key_is_caught_as_from_a_dict_or_from_tensor2robot(caught):
+    with pytest.raises(caught):
+        TensorSpecStruct(a=1)["b"]
