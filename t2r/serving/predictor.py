@@ -102,6 +102,11 @@ class AbstractPredictor(abc.ABC):
         return -1 if step is None else step
 
     @property
+    def model_version(self) -> int:
+        """A number that rises with each newer model: here its `global_step`."""
+        return self.global_step
+
+    @property
     def model_path(self) -> str | None:
         """The path of the loaded export or checkpoint; None if there is none."""
         return self._version.path if self._version else None

@@ -35,6 +35,14 @@ class ExportPredictor(AbstractPredictor):
         self._warns_of_tasks = signature is None
         self._skipped: dict[str, tuple[object, str]] = {}  # How each looked then, and why.
 
+    @property
+    def model_version(self) -> int:
+        """The number in the name of the loaded version's folder. One must be loaded."""
+        path = self._loaded().path or ""
+        if not os.path.basename(path).isdecimal():
+            raise ExportError(f"{path} is not named by a number. Use global_step to tell it apart.")
+        return int(os.path.basename(path))
+
     @abc.abstractmethod
     def _open(self, path: str) -> tuple[Sequence[str], Runner]:
         """Loads one version. Returns its input keys, and a function of their arrays."""

@@ -210,3 +210,16 @@ print([name for name in heavy if name in sys.modules])
 """
     result = support.python("-c", code, exports[1])
     assert result.stdout == "[]\n", result.stderr
+
+
+def test_the_model_version_is_an_export_s_number_or_a_checkpoint_s_step(tmp_path):
+    save(tmp_path, 7)
+    direct = CheckpointPredictor(Linear(), tmp_path)
+    assert direct.model_version == -1
+    assert direct.restore() and direct.model_version == 7
+    version = DefaultExportGenerator().export(Linear(), direct.model_path, tmp_path / "export")
+    os.rename(version, tmp_path / "export/123")
+    exported = ExportedSavedModelPredictor(tmp_path / "export")
+    with pytest.raises(ExportError, match="No model is loaded"):
+        _ = exported.model_version
+    assert exported.restore() and exported.model_version == 123
