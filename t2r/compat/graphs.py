@@ -55,8 +55,8 @@ def ancestors(
     return list(ordered)
 
 
-def unused_penalties(penalties: Sequence[tf.Tensor], loss: tf.Tensor) -> list[str]:
-    """The names of the regularisation losses that `loss` does not depend on."""
+def unused_penalties(penalties: Sequence[tf.Tensor], loss: tf.Tensor) -> list[tf.Tensor]:
+    """The regularisation losses that `loss` does not depend on."""
     used = set(ancestors([loss])) if penalties else set()
     scopes = {op.name.partition("/Regularizer/")[0] for op in used if "/Regularizer/" in op.name}
 
@@ -66,7 +66,7 @@ def unused_penalties(penalties: Sequence[tf.Tensor], loss: tf.Tensor) -> list[st
         is_lazy = not isinstance(penalty, tf.Tensor)
         return op in used or (is_lazy and op.name.partition("/Regularizer/")[0] in scopes)
 
-    return [as_op(penalty).name for penalty in penalties if not is_used(penalty)]
+    return [penalty for penalty in penalties if not is_used(penalty)]
 
 
 @contextlib.contextmanager

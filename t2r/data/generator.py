@@ -52,6 +52,8 @@ class AbstractInputGenerator(abc.ABC):
     _preprocessor: AbstractPreprocessor | None = None
     _feature_spec: TensorSpecStruct
     _label_spec: TensorSpecStruct
+    # Tensor2Robot's generators apply this unless it is None. Here the base class preprocesses.
+    _preprocess_fn = None
     optional_features_read: Sequence[str] = ()  # The optional features in the last dataset made.
 
     def __init__(self, batch_size: int = 32) -> None:

@@ -23,6 +23,7 @@ from t2r.models.optim.optimizers import (
     create_momentum_optimizer,
     create_piecewise_learning_rate,
     create_warmup_cosine_learning_rate,
+    default_create_optimizer_fn,
 )
 from t2r.models.plain.estimator_model import EstimatorModel
 from t2r.models.tpu_wrapper import TPUT2RModelWrapper
@@ -57,4 +58,5 @@ __all__ = [
     "create_momentum_optimizer",
     "create_piecewise_learning_rate",
     "create_warmup_cosine_learning_rate",
+    "default_create_optimizer_fn",
 ]

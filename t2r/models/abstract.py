@@ -1,6 +1,5 @@
 """The class that every model derives from."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,13 +9,13 @@ from t2r.checkpoints import default_init_from_checkpoint_fn
 from t2r.checkpoints.names import VariableFilter
 from t2r.compat import PREDICT, TRAIN, tf
 from t2r.compat.estimator import EstimatorSpec, Params, RunConfig, Tensors
-from t2r.compat.types import Optimizer, Runnable, SessionConfig
+from t2r.compat.types import Optimizer, Runnable, Scaffold, SessionConfig
 from t2r.config.state import bound_value, bound_values, call_with_defaults
 from t2r.errors import ConfigError
-from t2r.models import modes, registered
+from t2r.models import modes, registered, scaffolds
 from t2r.models.interface import ModelInterface
 from t2r.models.optim import train_op
-from t2r.models.optim.optimizers import create_adam_optimizer
+from t2r.models.optim.optimizers import call_optimizer_fn, configured_adam
 from t2r.preprocessors import AbstractPreprocessor, NoOpPreprocessor
 
 InitFn = Callable[[], object]
@@ -34,7 +33,7 @@ class AbstractT2RModel(ModelInterface):
         preprocessor_cls: The class of the preprocessor, which turns stored tensors into the
             model's inputs. By default they pass through unchanged.
         create_optimizer_fn: A function that returns a `tf.compat.v1.train.Optimizer`. By default
-            `create_adam_optimizer`.
+            `create_adam_optimizer`, or `default_create_optimizer_fn` if that has settings.
         device_type: 'cpu', 'gpu' or 'tpu'. The first two act alike: TensorFlow uses a GPU if it
             finds one.
         summarize_gradients: Whether to write each gradient's histogram and norm as summaries.
@@ -58,26 +57,35 @@ class AbstractT2RModel(ModelInterface):
         init_from_checkpoint_fn: InitFn | Sequence[InitFn] | None = None,
         average_decay: float = 0.999,
     ) -> None:
-        if device_type not in ("cpu", "gpu", "tpu"):
-            raise ConfigError(f"device_type is {device_type!r}; expected 'cpu', 'gpu' or 'tpu'.")
         if not 0 <= average_decay < 1:
             raise ConfigError(f"average_decay is {average_decay}; expected 0 or more, and under 1.")
-        init_fns = tf.nest.flatten(init_from_checkpoint_fn or [])
+        self._init_from_checkpoint_fn = init_from_checkpoint_fn
         _require_callables(
             preprocessor_cls=[preprocessor_cls],
             create_optimizer_fn=[create_optimizer_fn],
-            init_from_checkpoint_fn=init_fns,
+            init_from_checkpoint_fn=self._init_from_checkpoint_fns,
         )
         self._preprocessor_cls = preprocessor_cls
-        self._create_optimizer_fn = create_optimizer_fn or create_adam_optimizer
-        self._device_type = device_type
+        self._create_optimizer_fn = create_optimizer_fn or configured_adam
+        self._device_type = _checked_device(device_type)
         self._summarize_gradients = summarize_gradients
         self._use_sync_replicas_optimizer = use_sync_replicas_optimizer
         self._use_avg_model_params = use_avg_model_params
-        self._init_from_checkpoint_fns = init_fns
         self._average_decay = average_decay
 
-    device_type = property(lambda self: self._device_type)
+    @property
+    def device_type(self) -> str:
+        return self._device_type
+
+    @device_type.setter
+    def device_type(self, device_type: str) -> None:
+        self._device_type = _checked_device(device_type)
+
+    @property
+    def _init_from_checkpoint_fns(self) -> list[InitFn]:
+        return tf.nest.flatten(self._init_from_checkpoint_fn or [])
+
+    is_device_gpu = property(lambda self: self.device_type == "gpu")
     is_device_tpu = property(lambda self: self.device_type == "tpu")
     use_sync_replicas_optimizer = property(lambda self: self._use_sync_replicas_optimizer)
     use_avg_model_params = property(lambda self: self._use_avg_model_params)
@@ -102,13 +110,7 @@ class AbstractT2RModel(ModelInterface):
 
     def create_optimizer(self, params: Params | None = None) -> Optimizer:
         """Returns the optimizer; by default the one that `create_optimizer_fn` makes."""
-        create = self._create_optimizer_fn
-        parameter = inspect.signature(create).parameters.get("use_summaries")
-        wanted = self.use_summaries(params)
-        # Left alone where its default is right, since a binding in another scope may apply.
-        if parameter is None or parameter.default is wanted:
-            return create()
-        return call_with_defaults(create, use_summaries=wanted)
+        return call_optimizer_fn(self._create_optimizer_fn, self.use_summaries(params))
 
     def create_train_op(
         self,
@@ -137,6 +139,16 @@ class AbstractT2RModel(ModelInterface):
             default_init_from_checkpoint_fn, "checkpoint"
         ):
             default_init_from_checkpoint_fn()
+
+    def scaffold_fn(self) -> Scaffold | None:
+        """Returns the Scaffold that initialises and saves the variables.
+
+        It is called last in every mode. A Saver that it registers decides what checkpoints hold.
+        """
+        # As in Tensor2Robot, this one is for training: it may hold that graph's optimizer.
+        if self._scaffold_fn is not Scaffold and scaffolds.is_ready_to_train():
+            return self._scaffold_fn()
+        return super().scaffold_fn()
 
     def get_session_config(self) -> SessionConfig | None:
         """Returns the options of the model's sessions, or None for the defaults."""
@@ -169,6 +181,12 @@ class AbstractT2RModel(ModelInterface):
             model_label_specification_fn=self.get_label_specification,
             is_model_device_tpu=self.is_device_tpu,
         )
+
+
+def _checked_device(device_type: str) -> str:
+    if device_type not in ("cpu", "gpu", "tpu"):
+        raise ConfigError(f"device_type is {device_type!r}; expected 'cpu', 'gpu' or 'tpu'.")
+    return device_type
 
 
 def _require_callables(**arguments: Sequence[object]) -> None:

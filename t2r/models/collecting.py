@@ -81,7 +81,7 @@ def warn_of_ignored_regularizers(loss: tf.Tensor) -> None:
             "The loss ignores %d regularization losses, such as %s. In model_train_fn, add "
             "tf.compat.v1.losses.get_regularization_loss() to it.",
             len(ignored),
-            ignored[0],
+            as_op(ignored[0]).name,
         )
 
 

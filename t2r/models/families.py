@@ -2,21 +2,32 @@
 
 import abc
 import enum
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import gin
 
-from t2r.compat import tf, tf1
+from t2r.compat import PREDICT, tf, tf1
 from t2r.compat.estimator import Params, RunConfig
-from t2r.errors import ModelError
+from t2r.compat.graphs import unused_penalties
+from t2r.errors import ModelError, require_count
 from t2r.models.abstract import AbstractT2RModel
 from t2r.models.interface import Loss, Metrics, NetworkResult, Predictions
-from t2r.specs import ExtendedTensorSpec, TensorSpecStruct
+from t2r.specs import ExtendedTensorSpec, TensorSpecStruct, copy_tensorspec
 from t2r.specs.struct import Structure
 
 # `tf.compat.v1.AUTO_REUSE`, or what else `variable_scope` takes.
 Reuse: TypeAlias = enum.Enum | bool | None
+LossFunction: TypeAlias = Callable[..., tf.Tensor]  # Takes `labels` and `predictions` by name.
+
+
+def _takes(method: Callable[..., object], *args: object, **kwargs: object) -> bool:
+    try:
+        inspect.signature(method).bind_partial(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
 
 
 class _OneOutputModel(AbstractT2RModel):
@@ -43,13 +54,15 @@ class _OneOutputModel(AbstractT2RModel):
         config: RunConfig | None = None,
         params: Params | None = None,
     ) -> NetworkResult:
-        result = getattr(self, self._function)(
+        network = getattr(self, self._function)
+        reuse = {"reuse": tf1.AUTO_REUSE} if _takes(network, reuse=None) else {}
+        result = network(
             features=features,
             scope=self._function,
             mode=mode,
             config=config,
             params=params,
-            reuse=tf1.AUTO_REUSE,
+            **reuse,
         )
         outputs, update_ops = result if type(result) is tuple and len(result) == 2 else (result, [])
         if tf.is_tensor(outputs):
@@ -71,9 +84,32 @@ class _OneOutputModel(AbstractT2RModel):
         config: RunConfig | None = None,
         params: Params | None = None,
     ) -> Loss:
-        loss = self.loss_fn(labels, inference_outputs, mode, params)
-        penalties = tf1.losses.get_regularization_losses()
-        return loss + tf.add_n(penalties) if penalties else loss
+        loss = self._call_loss_fn(features, labels, inference_outputs, mode, params)
+        own = loss[0] if isinstance(loss, tuple) else loss
+        if not tf.is_tensor(own):
+            return loss  # The caller says what is wrong with it.
+        penalties = unused_penalties(tf1.losses.get_regularization_losses(), own)
+        total = own + tf.add_n(penalties) if penalties else own
+        return (total, *loss[1:]) if isinstance(loss, tuple) else total
+
+    def _call_loss_fn(
+        self,
+        features: TensorSpecStruct,
+        labels: TensorSpecStruct,
+        outputs: dict[str, tf.Tensor],
+        mode: str,
+        params: Params | None,
+    ) -> Loss:
+        """An override may have Tensor2Robot's signature for a critic or a classifier."""
+        loss_fn: Callable[..., Loss] = self.loss_fn
+        if next(iter(inspect.signature(loss_fn).parameters), None) != "features":
+            if _takes(loss_fn, labels, outputs, mode, params):
+                return loss_fn(labels, outputs, mode, params)
+            if not _takes(loss_fn, features, labels, outputs):
+                return loss_fn(labels, outputs)
+            if not isinstance(self, CriticModel):
+                return loss_fn(labels, outputs, mode)
+        return loss_fn(features, labels, outputs)
 
     def create_export_outputs_fn(
         self,
@@ -127,7 +163,7 @@ class _SquaredErrorModel(_OneOutputModel):
         *_: Any,
         **__: Any,
     ) -> Metrics | None:
-        if type(self).loss_fn is not _SquaredErrorModel.loss_fn:
+        if type(self).loss_fn not in (_SquaredErrorModel.loss_fn, CriticModel.loss_fn):
             return None  # The output may be something other than the label's estimate.
         return {
             "mse": tf1.metrics.mean_squared_error(
@@ -173,12 +209,19 @@ class ClassificationModel(_OneOutputModel):
 
     The loss is the log loss between the probabilities 'a_predicted' and the label 'classes', which
     is 0 or 1. If there is only one label, it may have any key.
+
+    Args:
+        loss_function: Another loss: a function of `labels` and `predictions`, such as those of
+            `tf.compat.v1.losses`.
     """
 
     _function, _output, _label = "a_func", "a_predicted", "classes"
+    _loss_function: LossFunction = staticmethod(tf1.losses.log_loss)
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, loss_function: LossFunction | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        if loss_function is not None:
+            self._loss_function = loss_function
 
     @abc.abstractmethod
     def a_func(
@@ -196,11 +239,13 @@ class ClassificationModel(_OneOutputModel):
         self,
         labels: TensorSpecStruct,
         inference_outputs: dict[str, tf.Tensor],
-        mode: str,
+        mode: str | None = None,
         params: Params | None = None,
     ) -> tf.Tensor:
-        """The log loss."""
+        """The log loss. Without `mode`, as Tensor2Robot calls it, it joins `tf.losses` too."""
         label, output = self._label_and_output(labels, inference_outputs)
+        if mode is None or self._loss_function is not ClassificationModel._loss_function:
+            return self._loss_function(labels=label, predictions=output)
         return tf1.losses.log_loss(label, output, loss_collection=None)
 
     def model_eval_fn(
@@ -225,12 +270,52 @@ class CriticModel(_SquaredErrorModel):
     A subclass supplies the network, `q_func`, and either `get_feature_specification` or both of
     `get_state_specification` and `get_action_specification`. The loss is the squared error between
     the output 'q_predicted' and the label 'reward'.
+
+    Args:
+        loss_function: Another loss: a function of `labels` and `predictions`, such as those of
+            `tf.compat.v1.losses`.
+        action_batch_size: If given, the action specs get a leading dimension of this size in
+            PREDICT, so that `q_func` can score that many actions for each state.
     """
 
     _function, _output, _label = "q_func", "q_predicted", "reward"
+    _loss_function: LossFunction = staticmethod(tf1.losses.mean_squared_error)
+    _action_batch_size: int | None = None
+    _tile_actions_for_predict = False
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        loss_function: LossFunction | None = None,
+        action_batch_size: int | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
+        if loss_function is not None:
+            self._loss_function = loss_function
+        if action_batch_size is not None:
+            self._action_batch_size = require_count(action_batch_size, "action_batch_size")
+            self._tile_actions_for_predict = True
+
+    def loss_fn(
+        self,
+        labels: TensorSpecStruct,
+        inference_outputs: Mapping[str, tf.Tensor],
+        mode: str | Mapping[str, tf.Tensor] | None = None,
+        params: Params | None = None,
+        *,
+        features: TensorSpecStruct | None = None,
+    ) -> tf.Tensor:
+        """The mean squared error.
+
+        It may also be called as in Tensor2Robot, with (features, labels, inference_outputs). The
+        loss then joins `tf.losses` too.
+        """
+        if isinstance(mode, Mapping):
+            labels, inference_outputs = TensorSpecStruct(inference_outputs), mode
+        if isinstance(mode, str) and self._loss_function is CriticModel._loss_function:
+            return super().loss_fn(labels, dict(inference_outputs), mode, params)
+        label, output = self._label_and_output(labels, dict(inference_outputs))
+        return self._loss_function(labels=label, predictions=output)
 
     @abc.abstractmethod
     def q_func(
@@ -253,9 +338,11 @@ class CriticModel(_SquaredErrorModel):
         raise ModelError(f"{type(self).__name__} must supply get_action_specification.")
 
     def get_feature_specification(self, mode: str) -> Structure:
-        return TensorSpecStruct(
-            state=self.get_state_specification(), action=self.get_action_specification()
-        )
+        state, action = self.get_state_specification(), self.get_action_specification()
+        if mode == PREDICT and self._tile_actions_for_predict:
+            tiled = copy_tensorspec({"action": action}, batch_size=self._action_batch_size)
+            action = tiled["action"]
+        return TensorSpecStruct(state=state, action=action)
 
     def get_label_specification(self, mode: str) -> Structure:
         return TensorSpecStruct(reward=ExtendedTensorSpec((1,), tf.float32, "reward"))

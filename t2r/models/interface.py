@@ -1,7 +1,7 @@
 """The methods that `model_fn` calls on a model, which are the ones that its author writes."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from t2r.compat import tf, tf1
@@ -25,6 +25,10 @@ class ModelInterface(abc.ABC):
     `inference_outputs` and `train_outputs` are whatever the model's own methods returned, so
     their types are left for each subclass to state.
     """
+
+    # A subclass of Tensor2Robot's base class sets these, most often in `create_optimizer`.
+    _scaffold_fn: Callable[[], Scaffold] = Scaffold
+    _sync_replicas_optimizer: tf1.train.SyncReplicasOptimizer | None = None
 
     # What a subclass must supply.
 

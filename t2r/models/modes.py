@@ -196,9 +196,12 @@ def _step(
     else:
         optimizer = call.device.wrap_optimizer(optimizer)
     workers = getattr(call.config, "num_worker_replicas", 1)
-    if model.use_sync_replicas_optimizer and call.config and workers > 1:
-        optimizer = SynchronousOptimizer(optimizer, workers)
-        session_hooks.append(optimizer.make_session_run_hook(call.config.is_chief))
+    synchronous = model._sync_replicas_optimizer
+    if not synchronous and model.use_sync_replicas_optimizer and workers > 1:
+        synchronous = optimizer = SynchronousOptimizer(optimizer, workers)
+    if synchronous:
+        is_chief = getattr(call.config, "is_chief", True)
+        session_hooks.append(synchronous.make_session_run_hook(is_chief))
     update_ops = collecting.all_update_ops(network.update_ops)
     train_op = returns.train_op(
         model, model.create_train_op(loss, optimizer, update_ops, train_outputs)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from t2r.compat import TRAIN, tf, tf1
 from t2r.compat.estimator import EstimatorSpec, Params, RunConfig, Tensors
-from t2r.compat.types import Runnable
-from t2r.errors import ModelError
+from t2r.compat.types import Runnable, Scaffold
+from t2r.errors import ConfigError, ModelError
 from t2r.models import hooks, modes, scaffolds
 from t2r.models.devices.host import Host
 from t2r.models.multi_task.model import MultiTaskModel
@@ -71,6 +71,12 @@ def _task_step(
                 TASK_STEP, [], tf.int64, tf1.zeros_initializer(), trainable=False, use_resource=True
             )
         step = modes.train_step(call, modes.run_network(call), own_step=count)
+        if call.model._scaffold_fn is not Scaffold or call.model._sync_replicas_optimizer:
+            raise ConfigError(
+                f"The model of the task '{model.name}' sets _scaffold_fn or "
+                "_sync_replicas_optimizer, which would not apply: all tasks are one run."
+                " Give the MultiTaskModel a scaffold_fn instead."
+            )
         with tf.control_dependencies([step.train_op]):
             train_op = count.assign_add(1, read_value=False)
         return TaskStep(step.loss, train_op, tf1.summary.merge_all())

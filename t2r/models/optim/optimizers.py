@@ -1,5 +1,6 @@
 """Optimizers and learning-rate schedules. A schedule is a function of the global step alone."""
 
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from t2r.compat import tf, tf1
 from t2r.compat.types import (
     Optimizer,
 )
+from t2r.config.state import bound_values, call_with_defaults
 from t2r.errors import ConfigError, require_positive
 
 LearningRate: TypeAlias = float | tf.Tensor | Callable[[], float | tf.Tensor]
@@ -20,6 +22,8 @@ _configurable = gin.configurable(module="t2r.models")
 
 def _rate(learning_rate: LearningRate, use_summaries: bool) -> float | tf.Tensor:
     rate = learning_rate() if callable(learning_rate) else learning_rate
+    if isinstance(rate, bool):  # Tensor2Robot's functions take `use_summaries` first.
+        raise ConfigError(f"learning_rate is {rate}. Pass use_summaries={rate} by name.")
     if not tf.is_tensor(rate) and not (isinstance(rate, int | float) and rate >= 0):
         raise ConfigError(f"learning_rate is {rate!r}; expected a number from 0 up, or a schedule.")
     if use_summaries and not tf.executing_eagerly():
@@ -49,6 +53,39 @@ def create_adam_optimizer(
         use_summaries: Whether to write the learning rate as a summary.
     """
     return tf1.train.AdamOptimizer(_rate(learning_rate, use_summaries), beta1, beta2, epsilon)
+
+
+@_configurable
+def default_create_optimizer_fn(
+    use_summaries: bool = True, learning_rate: LearningRate = 1e-4
+) -> Optimizer:
+    """Adam as Tensor2Robot sets it up. Binding a setting here makes it a model's default.
+
+    Args:
+        use_summaries: Whether to write the learning rate as a summary.
+        learning_rate: A number, or a schedule such as `@create_warmup_cosine_learning_rate`.
+    """
+    return tf1.train.AdamOptimizer(_rate(learning_rate, use_summaries))
+
+
+def configured_adam(use_summaries: bool = True) -> Optimizer:
+    """The optimizer of a model that names none: whichever of the two Adams gin has settings for."""
+    if not bound_values(default_create_optimizer_fn):
+        return call_optimizer_fn(create_adam_optimizer, use_summaries)
+    if bound_values(create_adam_optimizer):
+        raise ConfigError(
+            "Both default_create_optimizer_fn and create_adam_optimizer have settings, and only "
+            "one can apply. Remove those of one, or choose it as the model's create_optimizer_fn."
+        )
+    return call_optimizer_fn(default_create_optimizer_fn, use_summaries)
+
+
+def call_optimizer_fn(create: Callable[..., Optimizer], use_summaries: bool) -> Optimizer:
+    parameter = inspect.signature(create).parameters.get("use_summaries")
+    # Left alone where its default is right, since a binding in another scope may apply.
+    if parameter is None or parameter.default is use_summaries:
+        return create()
+    return call_with_defaults(create, use_summaries=use_summaries)
 
 
 @_configurable

@@ -48,6 +48,10 @@ class CEMCriticModel(CriticModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        if self._tile_actions_for_predict:
+            raise ConfigError(
+                "CEMCriticModel searches for actions itself, and takes no action_batch_size."
+            )
         self._specs = inputs.specs_from_gin(observation_spec, "CEMCriticModel.observation_spec")
         low, high = np.asarray(action_low, np.float32), np.asarray(action_high, np.float32)
         if not (low.ndim == 1 and low.shape == high.shape and np.isfinite(high - low).all()) or (
