@@ -1,5 +1,7 @@
 """`t2r train` on the config of a toy library in Tensor2Robot's style, in `checkout/`."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -126,7 +128,7 @@ DefaultConstantInputGenerator.constant_value = 2.0
 import a_line
 train_eval_model.t2r_model = @Line()
 """
-    succeeded(train(tmp_path, config))
+    assert "step by step" not in succeeded(train(tmp_path, config))
     assert values(tmp_path / "run")["w"] == -1.5
 
 
@@ -139,6 +141,26 @@ tf.estimator.EvalSpec.name = 'held_out'
     succeeded(train(tmp_path, CONFIG + EVALUATE + settings))
     assert values(tmp_path / "run")["w"] == -1.5
     assert (tmp_path / "run/eval_held_out/metrics.csv").exists()
+
+
+def test_multi_eval_name_names_the_evaluation(tmp_path):
+    env = {"TF_CONFIG": json.dumps({"multi_eval_name": "kitchen"})}
+    succeeded(train(tmp_path, CONFIG + EVALUATE, env=env))
+    assert (tmp_path / "run/eval_kitchen/metrics.csv").exists()
+
+
+def test_the_user_s_code_gets_tensorflow_1_and_a_loss_inside_a_loop_exports(tmp_path):
+    (tmp_path / "looped.py").write_text("""
+import gin, tensorflow as tf, a_line
+
+@gin.configurable
+class Looped(a_line.Line):
+    def network(self, features):
+        assert features["x"].shape[1].value == 1
+        return tf.map_fn(lambda y: tf.losses.compute_weighted_loss(y), super().network(features))
+""")
+    succeeded(train(tmp_path, CONFIG + "import looped\ntrain_eval_model.t2r_model = @Looped()"))
+    assert answer_to_one(ExportedSavedModelPredictor(tmp_path / "run/export/latest")) == -1
 
 
 @pytest.mark.parametrize(
