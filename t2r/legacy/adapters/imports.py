@@ -1,7 +1,6 @@
 """Switches the old names on when a config first needs them, and not before."""
 
 import contextlib
-import functools
 import importlib
 import importlib.machinery
 import importlib.util
@@ -11,7 +10,6 @@ from collections.abc import Iterator
 from absl import flags
 
 from t2r import legacy
-from t2r.compat import tf1
 from t2r.compat.gin import register_in_place_of
 from t2r.config import porting
 from t2r.config.imports import OldNames
@@ -67,17 +65,8 @@ def _has_their_model(module: str) -> bool:
     return any(isinstance(each, type) and derives_from(each, "models") for each in members)
 
 
-@functools.cache
-def _enable_version_1() -> None:
-    """Tensor2Robot needs `tf.contrib`, so all code that uses it was written for TensorFlow 1."""
-    legacy.enable(tf1=True)
-    # The in-graph loop needs these. Control flow stays version 1: a loss made inside a version 2
-    # loop, as MAML's is, leaves a tensor in a collection that keeps the export from loading.
-    tf1.enable_resource_variables()
-
-
 def _adopt_config() -> None:
-    _enable_version_1()
+    legacy.enable(tf1=True)  # It needs tf.contrib, so its users wrote for TensorFlow 1.
     # Tensor2Robot's trainer imports this before it reads a config, which may count on that.
     importlib.import_module(porting.TRAINER_MODULE)
     register_in_place_of(train_eval.SELECTOR, train_eval.train_eval_model)
