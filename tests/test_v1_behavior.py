@@ -3,6 +3,8 @@
 import contextlib
 import io
 import json
+import logging
+import pathlib
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import pytest
 from t2r.cli import main
 from t2r.compat import TRAIN, tf, tf1
 from t2r.data import DefaultRecordInputGenerator, EpisodeWriter
+from t2r.log import logger
 from t2r.models import MultiOptimizer, OptimizerGroup
 from t2r.serving import CheckpointPredictor, ExportedSavedModelPredictor, LiteRTPredictor
 from tests import support
@@ -19,7 +22,7 @@ IMPORT = "import t2r.experiment"
 
 
 def run_alone(scenario, folder, *setup):
-    call = f"from tests.test_v1_behavior import *; {scenario.__name__}(pathlib.Path('.').resolve())"
+    call = f"from tests.test_v1_behavior import *; {scenario.__name__}()"
     done = support.python("-c", "\n".join([*setup, call]), cwd=folder)
     assert done.returncode == 0, done.stderr
 
@@ -44,7 +47,8 @@ class OldStyle(support.Linear):
         return {"y": y}
 
 
-def own_model(folder):
+def own_model():
+    folder = pathlib.Path.cwd()
     xs, ys = support.linear_records(folder / "data", 10)
 
     def optimizer():
@@ -76,11 +80,17 @@ def own_model(folder):
         predictor.restore()
         np.testing.assert_allclose(predictor.predict({"x": xs})["y"], xs @ w + b, 1e-4, 1e-6)
 
+    logger.setLevel(logging.INFO)
+    logger.addHandler(logging.StreamHandler(log := io.StringIO()))
+    tf1.enable_resource_variables()  # What the docs say brings the in-graph loop back.
+    support.train(folder / "loop", 3, create_exporters_fn=support.no_exports)
+    assert "step 3/3" in log.getvalue() and "step by step" not in log.getvalue()
 
-def bundled_config(folder):
+
+def bundled_config():
     rng = np.random.default_rng(0)
     images = rng.integers(0, 256, (9, 20, 24, 3), np.uint8)
-    with EpisodeWriter(folder / "store") as writer:
+    with EpisodeWriter("store") as writer:
         for _ in range(10):
             writer.write({"observation/top": images, "action": np.float32(rng.random((9, 2)))})
     json.loads(t2r("data", "show", "store", "--json"))

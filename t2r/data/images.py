@@ -69,7 +69,7 @@ def inspect_file(file: bytes) -> ImageKind | None:
     encoding, dtype = "png" if file.startswith(_PNG_SIGNATURE) else "jpeg", pixel_dtype(file)
     try:
         with eagerly():
-            return ImageKind(tuple(decode_frame(file, dtype).shape), dtype, encoding)
+            return ImageKind(tuple(decode_frame(file, dtype).shape.as_list()), dtype, encoding)
     except tf.errors.InvalidArgumentError:
         return None
 

@@ -1,5 +1,7 @@
 """Checks of tensors, arrays or specs against specs. An error lists every offending key."""
 
+import re
+
 from t2r.compat import tf
 from t2r.errors import SpecError, did_you_mean
 from t2r.specs.spec import ExtendedTensorSpec, example_shape
@@ -23,7 +25,7 @@ def _mismatch(expected: ExtendedTensorSpec, actual: ExtendedTensorSpec, ignore_b
         shapes = [example_shape(actual), _compared_shape(actual, ignore_batch)]
     if expected.dtype == actual.dtype and any(map(wanted.is_compatible_with, shapes)):
         return ""
-    shown = str(wanted).replace("None", "batch", 1) if ignore_batch else str(wanted)
+    shown = re.sub(r"None|\?", "batch", str(wanted), count=1) if ignore_batch else str(wanted)
     return f"expected {expected.dtype.name} {shown}, got {actual.dtype.name} {shapes[0]}"
 
 
