@@ -71,6 +71,7 @@ CONFIGS = sorted(path.name for path in support.ROOT.glob("configs/*.gin"))
 def test_every_ready_model_is_in_a_shipped_config():
     text = "".join((support.ROOT / "configs" / name).read_text() for name in CONFIGS)
     classes = [getattr(models, name) for name in models.__all__ if name.endswith("Model")]
+    classes.remove(models.EstimatorModel)  # It holds a user's model_fn, and no network of its own.
     assert [
         c for c in classes if not inspect.isabstract(c) and f"@{c.__name__}()" not in text
     ] == []
