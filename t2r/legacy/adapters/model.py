@@ -1,8 +1,11 @@
 """A Tensor2Robot model, and its preprocessor, behind t2r's interfaces."""
 
+import contextlib
 import importlib
+from collections.abc import Iterator
 from typing import NoReturn, cast
 
+from t2r.compat import tf1
 from t2r.compat.estimator import EstimatorSpec, Params, RunConfig, Tensors
 from t2r.compat.types import Hook
 from t2r.errors import ConfigError, ModelError
@@ -12,6 +15,7 @@ from t2r.preprocessors import AbstractPreprocessor
 from t2r.specs import TensorSpecStruct, flatten_spec_structure
 from t2r.specs.struct import Structure
 from t2r.specs.transform import as_specs
+from t2r.training.fast_loop.speed import TrainingSpeed
 
 
 class AdaptedPreprocessor(AbstractPreprocessor):
@@ -73,9 +77,10 @@ class AdaptedModel(AbstractT2RModel):
         # Its own trainer passes nothing else, and it names the folder where t2r names the set.
         name = (params or {}).get("eval_name")
         own_params = {"eval_name": f"eval_{name}"} if name else {}
-        spec = self.theirs.model_fn(
-            _as_theirs(features), _as_theirs(labels), mode, config, own_params
-        )
+        with resource_variables():
+            spec = self.theirs.model_fn(
+                _as_theirs(features), _as_theirs(labels), mode, config, own_params
+            )
         return spec._replace(training_hooks=_without_config_saver(spec.training_hooks))
 
     def inference_network_fn(self, *args: object, **kwargs: object) -> NoReturn:
@@ -105,6 +110,20 @@ def adapt_model(model: object) -> AdaptedModel:
         )
     # Messages name a model by its class.
     return type(name, (AdaptedModel,), {})(theirs)
+
+
+@contextlib.contextmanager
+def resource_variables() -> Iterator[None]:
+    """The in-graph loop needs them, and TensorFlow 2 warns of each other variable that it loads.
+
+    Checkpoints are the same with either kind. Control flow stays version 1: a loss made inside a
+    version 2 loop, as MAML's is, leaves a tensor in a collection that keeps an export from loading.
+    """
+    with contextlib.ExitStack() as restore:
+        if TrainingSpeed().in_graph_loop and not tf1.resource_variables_enabled():
+            tf1.enable_resource_variables()
+            restore.callback(tf1.disable_resource_variables)
+        yield
 
 
 def _as_theirs(structure: Structure) -> Structure:

@@ -1,13 +1,11 @@
 """What `train_eval_model` means in a Tensor2Robot config: its arguments, and t2r's trainer."""
 
-import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from t2r import files, training
 from t2r.checkpoints.retention import KeepRule
-from t2r.compat import tf1
 from t2r.config import porting
 from t2r.config.state import bound_parameters
 from t2r.errors import ConfigError
@@ -16,11 +14,10 @@ from t2r.export.exporters import Exporter
 from t2r.legacy.adapters.generator import adapt_generators
 from t2r.legacy.adapters.hooks import adapt_hook_builders
 from t2r.legacy.adapters.interfaces import OldModel
-from t2r.legacy.adapters.model import adapt_model
+from t2r.legacy.adapters.model import adapt_model, resource_variables
 from t2r.log import logger
 from t2r.training.distributed import cluster
 from t2r.training.evaluation.base import Evaluator
-from t2r.training.fast_loop.speed import TrainingSpeed
 from t2r.training.outcome import Outcome
 
 SELECTOR = f"{porting.TRAINER_MODULE}.train_eval_model"
@@ -64,7 +61,7 @@ def train_eval_model(
     taken = {exporter.name for exporter in exporters}
     exporters += [e for e in create_default_exporters(model, own_format) if e.name not in taken]
     only_evaluates = input_generator_train is None and not eval_checkpoint
-    with _variables_for_the_loop():
+    with resource_variables():  # For the global step, which the Estimator creates.
         return training.train_eval_model(
             t2r_model=model,
             input_generator_train=adapt_generators(input_generator_train, theirs),
@@ -82,20 +79,6 @@ def train_eval_model(
             evaluators=evaluators,
             eval_checkpoint=eval_checkpoint,
         )
-
-
-@contextlib.contextmanager
-def _variables_for_the_loop() -> Iterator[None]:
-    """The in-graph loop needs resource variables. Checkpoints are the same with either kind.
-
-    Control flow stays version 1. A loss made inside a version 2 loop, as MAML's is, leaves a
-    tensor in a collection that keeps the export from loading.
-    """
-    with contextlib.ExitStack() as restore:
-        if TrainingSpeed().in_graph_loop and not tf1.resource_variables_enabled():
-            tf1.enable_resource_variables()
-            restore.callback(tf1.disable_resource_variables)
-        yield
 
 
 def _their_exporters(
