@@ -21,6 +21,7 @@ TABLE: dict[str, list[str]] = {
     "cluster_resolver": _CLUSTER_RESOLVERS,
     "cluster_resolver.python.training": _CLUSTER_RESOLVERS,
     "cluster_resolver.python.training.tpu_cluster_resolver": _CLUSTER_RESOLVERS,
+    "crf": [".sequences: crf_decode crf_log_likelihood"],
     "data": [f"{_V1}.data.experimental", ".datasets"],
     "distribute": [f"{_V1}.distribute", f"{_V1}.distribute.experimental"],
     "estimator": [
@@ -40,12 +41,17 @@ TABLE: dict[str, list[str]] = {
         f"{_PRIVATE}.util: nest",
         f"{_PRIVATE}.util.deprecation: deprecated deprecated_args deprecated_arg_values",
     ],
-    "framework.python.ops": [*_SCOPES_AND_VARIABLES, "tf_slim.ops"],
-    "graph_editor": [".tensors: get_tensors"],
+    "framework.python.ops": [
+        "tf_slim.ops.arg_scope: arg_scope",
+        "tf_slim.ops",
+        *_SCOPES_AND_VARIABLES,
+    ],
+    "graph_editor": [".ops: get_tensors"],
     "layers": _LAYERS,
     "layers.python.layers": _LAYERS,
     "lookup": [
-        ".lookup",
+        ".ops: index_table_from_tensor index_to_string_table_from_tensor "
+        "string_to_index_table_from_tensor=index_table_from_tensor",
         f"{_PRIVATE}.ops.lookup_ops: HashTable=StaticHashTableV1 FastHashSpec HasherSpec "
         "IdTableWithHashBuckets KeyValueTensorInitializer MutableHashTable StrongHashSpec "
         "MutableDenseHashTable=DenseHashTable TextFileIdTableInitializer TextFileIndex "
@@ -53,14 +59,18 @@ TABLE: dict[str, list[str]] = {
         "index_to_string_table_from_file string_to_index_table_from_file=index_table_from_file",
     ],
     "losses": ["tf_slim.losses"],
-    "metrics": ["tf_slim.metrics"],
-    "opt": [".averaging: MovingAverageOptimizer=ContribMovingAverageOptimizer"],
+    "losses.python.losses": ["tf_slim.losses"],
+    "metrics": ["tf_slim.metrics", f"{_V1}.sets"],
+    "metrics.python.ops": ["tf_slim.metrics"],
+    "metrics.python.ops.set_ops": [f"{_V1}.sets"],
+    "opt": [".training: MovingAverageOptimizer=ContribMovingAverageOptimizer"],
     "predictor": [".predictor: from_saved_model"],
     "rnn": [
+        ".sequences: LSTMBlockFusedCell TimeReversedFusedRNN",
         f"{_V1}.nn.rnn_cell",
         f"{_V1}.nn: static_bidirectional_rnn static_rnn static_state_saving_rnn",
     ],
-    "seq2seq": [".tensors: tile_batch"],
+    "seq2seq": [".ops: tile_batch"],
     "signal": [f"{_V1}.signal"],
     "slim": ["tf_slim"],
     "slim.nets": ["tf_slim.nets"],
@@ -68,8 +78,7 @@ TABLE: dict[str, list[str]] = {
     "tpu": [
         f"{_V1}.estimator.tpu",
         f"{_V1}.tpu",
-        # It saves in the foreground, which costs time and changes no file.
-        f"{_V1}.train: AsyncCheckpointSaverHook=CheckpointSaverHook",
+        ".training: AsyncCheckpointSaverHook",
         f"{_PRIVATE}.tpu.device_assignment: DeviceAssignment device_assignment",
         f"{_PRIVATE}.tpu.topology: Topology",
         f"{_PRIVATE}.tpu.tpu_feed: InfeedQueue",

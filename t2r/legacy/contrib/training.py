@@ -1,4 +1,4 @@
-"""`tf.contrib.opt.MovingAverageOptimizer`."""
+"""What `tf.contrib` added to training: an optimizer that averages, and a saving hook."""
 
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
@@ -6,7 +6,7 @@ from typing import TypeAlias
 from tensorflow.python.training.saving.saveable_object_util import op_list_to_dict
 
 from t2r.compat import tf, tf1
-from t2r.compat.types import Optimizer, Saver
+from t2r.compat.types import Optimizer, Saver, Session
 
 _Pair: TypeAlias = tuple[tf.Tensor | None, tf.Variable]  # A gradient and its variable.
 
@@ -55,11 +55,11 @@ class ContribMovingAverageOptimizer(tf1.train.Optimizer):
         """A Saver that stores each average under its variable's name, and the reverse."""
         if not self._partners:
             raise RuntimeError("Call apply_gradients or minimize before swapping_saver.")
-        if not isinstance(var_list, Mapping):
-            listed = tf1.global_variables() if var_list is None else list(var_list)
-            var_list = op_list_to_dict(listed, convert_variable_to_tensor=False)
+        named = tf1.global_variables() if var_list is None else var_list
+        if not isinstance(named, Mapping):
+            named = op_list_to_dict(list(named), convert_variable_to_tensor=False)
         # A partitioned variable is saved as the list of its parts.
-        saved = {key: getattr(v, "_variable_list", v) for key, v in var_list.items()}
+        saved = {key: getattr(v, "_variable_list", v) for key, v in dict(named).items()}
         by_name = {_name(variable): variable for variable in tf.nest.flatten(saved)}
 
         def swap(variable: object) -> object:
@@ -73,3 +73,11 @@ class ContribMovingAverageOptimizer(tf1.train.Optimizer):
 
 def _name(saved: object) -> str:
     return getattr(saved, "name", "").partition(":")[0]
+
+
+class AsyncCheckpointSaverHook(tf1.train.CheckpointSaverHook):
+    """Saves in the foreground. As in the original, a listener's result cannot stop training."""
+
+    def _save(self, session: Session, step: int) -> bool:
+        super()._save(session, step)
+        return False

@@ -1,4 +1,6 @@
-"""Small functions on tensors and graphs, from several modules of `tf.contrib`."""
+"""Small functions on tensors, graphs and tables, from several modules of `tf.contrib`."""
+
+from tensorflow.python.ops import lookup_ops
 
 from t2r.compat import tf, tf1
 
@@ -25,3 +27,16 @@ def tile_batch(t: object, multiplier: int | tf.Tensor, name: str | None = None) 
 
     with tf1.name_scope(name, "tile_batch"):
         return tf.nest.map_structure(repeat, t)
+
+
+# These two differ from TensorFlow's only in calling the vocabulary `mapping`.
+def index_table_from_tensor(
+    mapping: object, *args: object, **kwargs: object
+) -> tf.lookup.StaticHashTable:
+    return lookup_ops.index_table_from_tensor(mapping, *args, **kwargs)
+
+
+def index_to_string_table_from_tensor(
+    mapping: object, *args: object, **kwargs: object
+) -> tf.lookup.StaticHashTable:
+    return lookup_ops.index_to_string_table_from_tensor(mapping, *args, **kwargs)
