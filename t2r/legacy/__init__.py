@@ -1,6 +1,6 @@
 """Old names for old programs: `tf.estimator`, `tf.contrib`, `gin.tf` and Tensor2Robot's proto."""
 
-from t2r.legacy import gin_keywords, tensor2robot, tensorflow_names, version1
+from t2r.legacy import old_gin, tensor2robot, tensorflow_names, version1
 
 __all__ = ["enable"]
 
@@ -17,7 +17,7 @@ def enable(tf1: bool = False) -> None:
             libraries. This also turns version 2 behaviour off, which holds for the whole process.
     """
     tensorflow_names.supply()
-    gin_keywords.supply()
+    old_gin.supply()
     tensor2robot.supply()
     if tf1:
         version1.supply()

@@ -74,6 +74,25 @@ def test_a_child_process_has_gin_s_old_keywords_too(tmp_path):
     assert "denylisted" in python(tmp_path, *RUN, "a.py")[2]
 
 
+def test_gin_includes_a_file_from_a_plain_folder_on_the_path(tmp_path):
+    program = "import gin; gin.parse_config_file('lab/configs/a.gin'); print(gin.config_str())"
+    write(tmp_path, {"site/lab/configs/a.gin": "N = 7", "a.py": program})
+    assert "N = 7" in python(tmp_path, *RUN, "a.py")[1]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("first", ["tf_slim", "tensorflow_estimator", "tf_keras"])
+def test_enable_serves_version_2_code_whatever_is_imported_first(tmp_path, first):
+    program = (
+        f"import t2r.legacy; t2r.legacy.enable(); import {first}, tensorflow as tf\n"
+        "from tensorflow.compat.v1.estimator import Estimator\n"
+        "assert Estimator is tf.compat.v1.estimator.Estimator and tf.executing_eagerly()\n"
+        "assert tf.estimator.ModeKeys.EVAL == 'eval' and tf.contrib.layers.conv2d"
+    )
+    code, _, errors = python(tmp_path, "-c", program)
+    assert code == 0, errors
+
+
 OLD_PROGRAM = """
 import tensorflow as tf
 import gin.tf.external_configurables

@@ -44,17 +44,18 @@ _FIELDS = {bool: "bool", int: "int64", float: "float", str: "bytes", bytes: "byt
 
 
 def to_message(values: Mapping[str, Any], types: Mapping[str, tuple[type, bool]]) -> Message:
-    stored = {}
+    message = HParamDef()
     for name, (kind, is_list) in types.items():
         field = next((field for base, field in _FIELDS.items() if issubclass(kind, base)), None)
         if field is None:
             raise ValueError(f"Unsupported parameter type: {kind}, of {name}. Use to_json.")
         items = values[name] if is_list else [values[name]]
         items = [item.encode() if isinstance(item, str) else item for item in items]
-        stored[name] = (
-            {f"{field}_list": {"value": items}} if is_list else {f"{field}_value": items[0]}
-        )
-    return HParamDef(hparam=stored)
+        if is_list:
+            getattr(message.hparam[name], f"{field}_list").value.extend(items)
+        else:
+            setattr(message.hparam[name], f"{field}_value", items[0])
+    return message
 
 
 def from_message(message: Any) -> dict[str, object]:
