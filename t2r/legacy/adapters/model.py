@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 from collections.abc import Iterator
 from typing import NoReturn, cast
 
@@ -77,6 +78,9 @@ class AdaptedModel(AbstractT2RModel):
         # Its own trainer passes nothing else, and it names the folder where t2r names the set.
         name = (params or {}).get("eval_name")
         own_params = {"eval_name": f"eval_{name}"} if name else {}
+        if config is not None and not config.model_dir:
+            # `t2r check` has no run, but the model makes paths for hooks, which never start.
+            config = config.replace(model_dir=os.devnull)
         with resource_variables():
             spec = self.theirs.model_fn(
                 _as_theirs(features), _as_theirs(labels), mode, config, own_params

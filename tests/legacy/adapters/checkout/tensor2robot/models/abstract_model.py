@@ -1,3 +1,5 @@
+import os
+
 import gin
 import gin.tf
 import tensorflow.compat.v1 as tf
@@ -30,7 +32,8 @@ class AbstractT2RModel:
             return tf.estimator.EstimatorSpec(mode, {"y": y})
         loss = tf.reduce_mean(y - require_struct(labels)["y"])
         if mode == tf.estimator.ModeKeys.EVAL:
-            return tf.estimator.EstimatorSpec(mode, loss=loss)
+            hook = gin.tf.GinConfigSaverHook(os.path.join(config.model_dir, "eval"), "own")
+            return tf.estimator.EstimatorSpec(mode, loss=loss, evaluation_hooks=[hook])
         optimizer = tf.train.GradientDescentOptimizer(0.125)
         if self._averages:
             optimizer = opt.MovingAverageOptimizer(optimizer, average_decay=0.5)
