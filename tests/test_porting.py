@@ -24,8 +24,9 @@ from tests.support import (
 )
 
 
-def test_the_ported_model_goes_on_from_the_plain_estimator_s_run_as_that_would(
-    tmp_path, monkeypatch
+@pytest.mark.parametrize("config", ["wrapped.gin", "after.gin"])
+def test_either_form_goes_on_from_the_plain_estimator_s_run_as_that_would(
+    tmp_path, monkeypatch, config
 ):
     Page("docs/porting.md", tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -37,7 +38,7 @@ def test_the_ported_model_goes_on_from_the_plain_estimator_s_run_as_that_would(
     shutil.copytree("plain", "ported")
     estimator.train(before["input_fn"], max_steps=10)
 
-    load_config("after.gin", "TrainingSpeed.in_graph_loop = False")
+    load_config(config)
     train_eval_model(model_dir="ported", max_train_steps=10, create_exporters_fn=no_exports)
     expected, found = values("plain"), values("ported")
     assert found.keys() == expected.keys() and "head/kernel/Adam_1" in found

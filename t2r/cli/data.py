@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from t2r.cli.options import Subparsers, table
 from t2r.log import logger
+from t2r.manifest.spec import sizes_of
 
 if TYPE_CHECKING:
     from t2r.data.summary import FeatureSummary, Summary
@@ -107,7 +108,7 @@ def _feature_table(heading: str, features: Mapping[str, "FeatureSummary"]) -> st
     for (key, feature), line in zip(features.items(), figures[1:], strict=True):
         spec, example = feature.spec, (feature.example or b"")[:60].decode(errors="replace")
         dtype = f"{spec.dtype.name} {spec.data_format or ''}".strip()
-        rows.append((key, dtype, str(tuple(spec.shape)), line or repr(example)))
+        rows.append((key, dtype, str(sizes_of(spec.shape)), line or repr(example)))
     return table(rows)
 
 
@@ -131,7 +132,7 @@ def _as_gin(summary: "Summary") -> Iterator[str]:
         while scope in taken:
             scope += "_"
         taken.add(scope)
-        settings = {"shape": tuple(spec.shape), "dtype": spec.dtype.name}
+        settings = {"shape": sizes_of(spec.shape), "dtype": spec.dtype.name}
         settings |= {name: getattr(spec, name) for name in _SPEC_OPTIONS}
         yield f"{scope.upper()} = @{scope}/ExtendedTensorSpec()"
         for name, value in settings.items():

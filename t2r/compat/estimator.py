@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import os
 import sys
 import types
@@ -139,3 +140,11 @@ def poll_for_the_chief_often() -> None:
         return wait(manager, *args, **kwargs)
 
     tf1.train.SessionManager.wait_for_session = wait_for_session
+
+
+def warm_start_of(model_fn: Callable[..., object]) -> tuple[object, ...] | None:
+    """For an Estimator's `.model_fn`, the `warm_start_from` that the Estimator would apply."""
+    if not inspect.isfunction(model_fn):
+        return None
+    owner = inspect.getclosurevars(model_fn).nonlocals.get("self")
+    return getattr(owner, "_warm_start_settings", None)

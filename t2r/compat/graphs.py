@@ -1,20 +1,22 @@
-"""Reading, copying and isolating parts of a graph, which takes private TensorFlow names."""
+"""Reads, copies, isolates and runs parts of a graph, which takes private TensorFlow names."""
 
 import contextlib
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeAlias, TypeVar
 
+import numpy as np
+from tensorflow.core.protobuf import config_pb2, meta_graph_pb2
 from tensorflow.python.eager import context
 from tensorflow.python.ops import handle_data_util
 
 from t2r.compat import tf, tf1
-from t2r.compat.types import (
-    Runnable,
-)
+from t2r.compat.types import Runnable, Session
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+SignatureDef: TypeAlias = meta_graph_pb2.SignatureDef
 
 PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
@@ -158,3 +160,12 @@ def own_collections(aliases: Callable[[str], list[str]]) -> Iterator[None]:
     for key, entries in earlier.items():
         everything = {id(each): each for each in [*entries, *graph.get_collection(key)]}
         graph.get_collection_ref(key)[:] = everything.values()
+
+
+def make_callable(
+    session: Session, feeds: Sequence[str], fetches: Sequence[str]
+) -> Callable[..., list[np.ndarray]]:
+    """Runs on the calling thread, with none of `Session.run`'s checks: give it exact dtypes."""
+    options = config_pb2.CallableOptions(feed=feeds, fetch=fetches)
+    options.run_options.inter_op_thread_pool = -1
+    return session._make_callable_from_options(options)

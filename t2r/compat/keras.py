@@ -12,9 +12,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeAlias
 
 from t2r.compat import tf, tf1
-from t2r.compat.types import (
-    Runnable,
-)
+from t2r.compat.types import Runnable
 from t2r.errors import InstallError, ModelError
 
 if TYPE_CHECKING:

@@ -1,8 +1,9 @@
-"""Variables and optimizer state under the names that a checkpoint gives them."""
+"""The private side of variables and v1 optimizers, and the names that a checkpoint gives them."""
 
 from collections.abc import Iterable, Iterator
+from typing import TypeAlias
 
-from t2r.compat import tf
+from t2r.compat import tf, tf1
 from t2r.compat.types import Optimizer, Saver
 
 # isort: split
@@ -12,6 +13,8 @@ from tensorflow.python.training import checkpoint_state_pb2
 from tensorflow.python.training.saving import saveable_object_util
 
 CheckpointState = checkpoint_state_pb2.CheckpointState  # The file called `checkpoint`.
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
+Gradients: TypeAlias = list[tuple[Gradient, tf.Variable]]
 
 
 def by_checkpoint_name(variables: Iterable[tf.Variable]) -> dict[str, list[tf.Variable]]:
@@ -59,3 +62,16 @@ def optimizer_state(
 
 def pads_step_number(saver: Saver) -> bool:
     return bool(saver._pad_step_number)
+
+
+def apply_across_replicas(
+    optimizer: Optimizer, strategy: tf.distribute.Strategy, pairs: Gradients
+) -> tf.Operation:
+    """What `apply_gradients` does once it has left the replicas: sums gradients and updates."""
+    return optimizer._distributed_apply(strategy, pairs)
+
+
+def take_loss_for_a_mean() -> None:
+    """A strategy would otherwise go by the reduction of the last `tf.losses` call, used or not."""
+    graph = tf1.get_default_graph()
+    graph._last_loss_reduction, graph._is_loss_scaled_by_optimizer = None, True

@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 import gin
 
 from t2r.compat import TRAIN, tf
-from t2r.compat.calling import call_with_named
+from t2r.compat.inputs import call_with_named
 from t2r.data.generator import AbstractInputGenerator, HasPreprocessor, Params
 from t2r.errors import ConfigError
 from t2r.log import logger

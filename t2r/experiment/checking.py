@@ -7,8 +7,8 @@ from t2r.checkpoints.difference import Difference
 from t2r.checkpoints.reader import Entry
 from t2r.checkpoints.saver import registered_saver, saved_tensors
 from t2r.compat import EVAL, PREDICT, TRAIN, tf, tf1
-from t2r.compat.calling import batch_of
 from t2r.compat.estimator import EstimatorSpec, RunConfig, Tensors
+from t2r.compat.inputs import batch_of
 from t2r.compat.types import Saver
 from t2r.config.state import bound_value
 from t2r.data import DefaultRandomInputGenerator, InputFnGenerator

@@ -12,7 +12,7 @@ from t2r.checkpoints.difference import shorten
 from t2r.compat import EVAL, TRAIN, tf, tf1
 from t2r.compat.estimator import EstimatorSpec, Params
 from t2r.compat.graphs import PYTHON_OPS, as_op, copy_ops
-from t2r.compat.step_errors import uncompilable_op
+from t2r.compat.messages import uncompilable_op
 from t2r.compat.tpu import CORES, as_on_one_core, build_replicated
 from t2r.config.state import bound_value
 from t2r.errors import ModelError

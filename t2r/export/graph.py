@@ -9,6 +9,7 @@ from t2r.compat import PREDICT, tf, tf1
 from t2r.compat.estimator import Tensors, estimator
 from t2r.compat.graphs import PYTHON_OPS, ancestors
 from t2r.export.inputs import MakeInputs, build_inputs
+from t2r.log import logger
 from t2r.manifest.export import DEFAULT_SIGNATURE, Manifest, TaskSpecs
 from t2r.manifest.run import RunDirectory
 from t2r.manifest.spec import StoredSpec
@@ -71,11 +72,20 @@ def build_predict_graph(
     config = model.get_run_config()
     tf1.set_random_seed(config.tf_random_seed)
     tf1.train.get_or_create_global_step()
+    if model_dir and not config.model_dir:
+        config = config.replace(model_dir=model_dir)
+
+    def used_inputs() -> Collection[str]:
+        with tf.Graph().as_default():
+            return build_predict_graph(model, optional_features, model_dir=model_dir).inputs
+
     # A fixed seed, so that a checkpoint and every export of it give the same answers.
     with seeded(config.tf_random_seed or 0, 0):
-        inputs = build_inputs(part, optional_features, make_inputs, model_dir)
+        inputs = build_inputs(part, optional_features, make_inputs, model_dir, used_inputs)
         spec = model.model_fn(cast(Tensors, inputs.features), None, PREDICT, config, {})
     spec = completing.for_inference(model, spec)
+    if spec.prediction_hooks:
+        logger.warning("The model's prediction_hooks run in no export and in no predictor.")
     predictions = spec.predictions
     if not isinstance(predictions, Mapping):
         predictions = {"output": predictions}

@@ -9,7 +9,7 @@ from t2r.log import logger
 from t2r.manifest.spec import Specs, StoredSpec
 from t2r.models import EstimatorModel
 from t2r.models.parts import Part
-from t2r.specs import TensorSpecStruct
+from t2r.specs import TensorSpecStruct, make_placeholders
 from t2r.specs.transform import as_specs
 
 MakeInputs = Callable[[TensorSpecStruct], TensorSpecStruct]
@@ -24,16 +24,24 @@ class ServingInputs:
 
 
 def build_inputs(
-    part: Part, optional_features: Collection[str], make_inputs: MakeInputs, model_dir: str | None
+    part: Part,
+    optional_features: Collection[str],
+    make_inputs: MakeInputs,
+    model_dir: str | None,
+    used: Callable[[], Collection[str]],
 ) -> ServingInputs:
+    """`used` finds which of an `EstimatorModel`'s features its outputs depend on."""
     model = part.model
     if not isinstance(model, EstimatorModel):
         return _from_specs(part, optional_features, make_inputs)
     if model._receiver_fn:
         return _from_receiver(model._receiver_fn())
     seen = model._trained_features(model_dir)
-    fed = make_inputs(as_specs(seen.specs))
-    # Many an `input_fn` puts its labels among the features.
+    # Many an `input_fn` puts its labels among the features, and a request need not have those.
+    keys = seen.specs if make_inputs is make_placeholders else used()
+    needed = make_inputs(as_specs({key: seen.specs[key] for key in keys}))
+    others = {key: spec for key, spec in seen.specs.items() if key not in keys}
+    fed = {**needed, **make_placeholders(as_specs(others))}
     specs = {key: dataclasses.replace(spec, is_optional=True) for key, spec in seen.specs.items()}
     return ServingInputs(fed, seen.pack(fed), specs)
 

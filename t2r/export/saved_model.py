@@ -9,8 +9,8 @@ from t2r import files
 from t2r.checkpoints.difference import shorten
 from t2r.checkpoints.reader import is_usable
 from t2r.compat import tf, tf1
+from t2r.compat.graphs import SignatureDef
 from t2r.compat.messages import cause_of
-from t2r.compat.sessions import SignatureDef
 from t2r.errors import NonFiniteError
 from t2r.export.graph import build_serving_graph
 from t2r.export.signatures import Request, TaskSignatures

@@ -5,7 +5,7 @@ from typing import TypeVar
 import numpy as np
 
 from t2r.compat import tf, tf1
-from t2r.compat.sessions import SignatureDef
+from t2r.compat.graphs import SignatureDef
 from t2r.data.records.encoding import encode_example
 from t2r.data.records.parsing import fields_by_dataset, parse_records
 from t2r.errors import SpecError

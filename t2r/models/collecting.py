@@ -6,9 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from t2r.compat import keras, tf, tf1
 from t2r.compat.graphs import ancestors, as_op, unused_penalties
-from t2r.compat.types import (
-    Runnable,
-)
+from t2r.compat.types import Runnable
 from t2r.log import logger
 
 _KEYS = tf1.GraphKeys

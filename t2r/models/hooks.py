@@ -6,14 +6,7 @@ from t2r import files
 from t2r.checkpoints import warm_start
 from t2r.compat import EVAL, TRAIN, tf1
 from t2r.compat.estimator import Params, RunConfig
-from t2r.compat.types import (
-    Coordinator,
-    Hook,
-    RunArgs,
-    RunContext,
-    Runnable,
-    Session,
-)
+from t2r.compat.types import Coordinator, Hook, RunArgs, RunContext, Runnable, Session
 from t2r.config import GinConfigSaverHook
 from t2r.log import logger
 from t2r.manifest.run import RunDirectory

@@ -5,11 +5,7 @@ import dataclasses
 
 from t2r.compat import EVAL, PREDICT, TRAIN, tf
 from t2r.compat.estimator import EstimatorSpec, Params, RunConfig, Tensors, estimator
-from t2r.compat.types import (
-    Hook,
-    Optimizer,
-    Runnable,
-)
+from t2r.compat.types import Hook, Optimizer, Runnable
 from t2r.errors import ModelError
 from t2r.models import collecting, hooks, returns, scaffolds
 from t2r.models.devices.host import DEVICE_PARAM, Host

@@ -5,11 +5,7 @@ from typing import Any, TypeGuard
 
 from t2r.compat import tf, tf1
 from t2r.compat.estimator import Tensors, estimator
-from t2r.compat.types import (
-    Optimizer,
-    Runnable,
-    Scaffold,
-)
+from t2r.compat.types import Optimizer, Runnable, Scaffold
 from t2r.errors import ModelError
 from t2r.models.interface import Loss, Metrics, ModelInterface, NetworkResult, Outputs, Predictions
 from t2r.specs import flatten_spec_structure

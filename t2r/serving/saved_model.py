@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from t2r import files
 from t2r.compat import tf, tf1
-from t2r.compat.sessions import make_callable
+from t2r.compat.graphs import make_callable
 from t2r.errors import ExportError
 from t2r.serving.predictor import Outputs, Runner
 from t2r.serving.signatures import require_signature

@@ -7,7 +7,7 @@ import gin
 
 from t2r.compat import tf
 from t2r.compat.estimator import Estimator, EstimatorSpec, Params, RunConfig, Tensors
-from t2r.compat.step_errors import is_from_the_input
+from t2r.compat.messages import is_from_the_input
 from t2r.compat.tpu import without_master
 from t2r.compat.types import SessionConfig
 from t2r.data import AbstractInputGenerator

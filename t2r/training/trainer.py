@@ -140,6 +140,7 @@ class Trainer:
         progress = cleanup.enter_context(contextlib.closing(ProgressHook(run, steps)))
         hooks = [progress, *filter(is_hook, [*own, *added])]
         if run.config.is_chief:
+            self._publisher.check_exports()
             self._prepare_folder(found, saver)
             checkpoints = CheckpointHook(
                 run,
@@ -153,7 +154,9 @@ class Trainer:
                 saved_step=found.step if found.newest else None,
             )
             cleanup.callback(checkpoints.close)
-            self._watchdog.is_saving = lambda: checkpoints.is_busy
+            self._watchdog.is_saving = lambda: (
+                checkpoints.is_writing or (checkpoints.is_ending and cluster.has_its_servers(run))
+            )
             recording = StartRecordHook(run, steps, program.optional_features)
             hooks = [recording, SummaryHook(run, steps), *hooks, checkpoints]
         scaffold = self._watchdog.scaffold(saver, spec.scaffold)

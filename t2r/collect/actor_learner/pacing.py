@@ -11,11 +11,7 @@ from t2r.checkpoints import folder, writing
 from t2r.collect.rollout.recording import count_episodes
 from t2r.compat import tf1
 from t2r.compat.estimator import Estimator
-from t2r.compat.types import (
-    Hook,
-    RunContext,
-    RunValues,
-)
+from t2r.compat.types import Hook, RunContext, RunValues
 from t2r.errors import ConfigError, require_count, require_positive
 from t2r.export import create_default_exporters
 from t2r.export.starting import export_checkpoint

@@ -5,11 +5,8 @@ from collections.abc import Collection
 from t2r.checkpoints.names import AVERAGE
 from t2r.checkpoints.saver import saved_tensors
 from t2r.compat import tf, tf1
-from t2r.compat.sessions import make_callable
-from t2r.compat.types import (
-    Runnable,
-    Session,
-)
+from t2r.compat.graphs import make_callable
+from t2r.compat.types import Runnable, Session
 from t2r.errors import ModelError
 from t2r.export.graph import build_predict_graph
 from t2r.models import AbstractT2RModel

@@ -11,14 +11,7 @@ import gin
 from t2r.checkpoints.names import RUN_STATE
 from t2r.collect.rollout.episodes import Episode
 from t2r.compat import tf, tf1
-from t2r.compat.types import (
-    Coordinator,
-    Hook,
-    Listener,
-    RunContext,
-    RunValues,
-    Session,
-)
+from t2r.compat.types import Coordinator, Hook, Listener, RunContext, RunValues, Session
 from t2r.errors import CheckpointError, ConfigError, did_you_mean
 from t2r.log import logger
 from t2r.training.hooks.steps import StepHook

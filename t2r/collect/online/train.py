@@ -15,12 +15,7 @@ from t2r.collect.rollout.episodes import MAX_STEPS
 from t2r.compat.estimator import RunConfig
 from t2r.compat.graphs import close_summary_writer
 from t2r.config.state import bound_values
-from t2r.errors import (
-    ConfigError,
-    optional_count,
-    require_count,
-    require_instance,
-)
+from t2r.errors import ConfigError, optional_count, require_count, require_instance
 from t2r.export import create_default_exporters
 from t2r.models import AbstractT2RModel, MultiTaskModel, registered
 from t2r.models.parts import parts_of

@@ -9,7 +9,7 @@ import numpy as np
 
 from t2r.compat import tf
 from t2r.compat.graphs import as_written
-from t2r.compat.records import record_dataset
+from t2r.compat.inputs import record_dataset
 from t2r.data.episodes.columns import parse_columns
 from t2r.data.episodes.index import EpisodeIndex
 from t2r.data.episodes.samples import Sampler

@@ -6,7 +6,7 @@ import numpy as np
 
 from t2r.compat import tf
 from t2r.compat.graphs import as_written
-from t2r.compat.records import record_dataset
+from t2r.compat.inputs import record_dataset
 from t2r.data.order import BlockShuffle
 from t2r.data.records.tfrecord import RecordFile
 

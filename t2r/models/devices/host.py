@@ -4,12 +4,7 @@ from collections.abc import Callable
 
 from t2r.compat import EVAL, TRAIN, tf, tf1
 from t2r.compat.estimator import EstimatorSpec, estimator
-from t2r.compat.types import (
-    Hook,
-    Optimizer,
-    Runnable,
-    Scaffold,
-)
+from t2r.compat.types import Hook, Optimizer, Runnable, Scaffold
 from t2r.models.interface import Metrics
 
 # The entry of `params` through which `model_fn` is given its device.

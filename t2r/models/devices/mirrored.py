@@ -5,12 +5,8 @@ import re
 from t2r.compat import tf, tf1
 from t2r.compat.estimator import EstimatorSpec
 from t2r.compat.graphs import ancestors, copy_ops
-from t2r.compat.optimizers import take_loss_for_a_mean
-from t2r.compat.types import (
-    Hook,
-    Optimizer,
-    Runnable,
-)
+from t2r.compat.types import Hook, Optimizer, Runnable
+from t2r.compat.variables import take_loss_for_a_mean
 from t2r.models.devices.host import Host, ScaffoldFn
 from t2r.models.optim.averaging import AveragingOptimizer
 

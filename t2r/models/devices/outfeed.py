@@ -7,10 +7,7 @@ from collections.abc import Callable
 
 from t2r.compat import tf, tf1
 from t2r.compat.graphs import ancestors, copy_ops
-from t2r.compat.types import (
-    Hook,
-    Session,
-)
+from t2r.compat.types import Hook, Session
 from t2r.errors import ModelError
 
 HostCall = tuple[Callable[..., object], list[tf.Tensor]]

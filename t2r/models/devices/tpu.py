@@ -7,11 +7,7 @@ from t2r.compat import EVAL, TRAIN, tf, tf1
 from t2r.compat.graphs import ancestors, as_op, outside_loops
 from t2r.compat.keras import Metric
 from t2r.compat.tpu import TPUContext, TPUEstimatorSpec, is_misuse_of_host_call
-from t2r.compat.types import (
-    Hook,
-    Optimizer,
-    Runnable,
-)
+from t2r.compat.types import Hook, Optimizer, Runnable
 from t2r.errors import ModelError
 from t2r.models.devices import outfeed
 from t2r.models.devices.host import Host, MetricFn, ScaffoldFn

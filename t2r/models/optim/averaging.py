@@ -1,8 +1,8 @@
 """An optimizer for a device that adds up the gradients of its replicas."""
 
 from t2r.compat import tf
-from t2r.compat.optimizers import Gradients
 from t2r.compat.types import Optimizer, Runnable
+from t2r.compat.variables import Gradients
 from t2r.models.optim.wrapping import WrappingOptimizer
 
 

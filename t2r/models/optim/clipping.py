@@ -1,8 +1,8 @@
 """Limits on gradients. A limit is on the sum over all replicas, which is what is applied."""
 
 from t2r.compat import tf, tf1
-from t2r.compat.optimizers import Gradient, Gradients
 from t2r.compat.tpu import is_building_for_tpu
+from t2r.compat.variables import Gradient, Gradients
 
 
 def clip_each(pairs: Gradients, limit: float) -> Gradients:

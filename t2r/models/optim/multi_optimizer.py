@@ -9,10 +9,8 @@ import gin
 
 from t2r.checkpoints.names import select
 from t2r.compat import tf, tf1
-from t2r.compat.optimizers import Gradient, Gradients
-from t2r.compat.types import (
-    Optimizer,
-)
+from t2r.compat.types import Optimizer
+from t2r.compat.variables import Gradient, Gradients
 from t2r.errors import ConfigError, ModelError, did_you_mean
 from t2r.models.optim.optimizer_group import GroupOptimizer, OptimizerGroup, listed
 

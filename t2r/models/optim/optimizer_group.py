@@ -7,11 +7,8 @@ import gin
 
 from t2r.checkpoints.names import VariableFilter
 from t2r.compat import tf, tf1
-from t2r.compat.optimizers import Gradients, apply_across_replicas
-from t2r.compat.types import (
-    Optimizer,
-    Runnable,
-)
+from t2r.compat.types import Optimizer, Runnable
+from t2r.compat.variables import Gradients, apply_across_replicas
 from t2r.config.state import call_with_defaults
 from t2r.errors import ConfigError, ModelError, require_count
 from t2r.models.optim.clipping import clip_together

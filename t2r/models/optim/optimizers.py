@@ -9,9 +9,7 @@ from typing import TypeAlias
 import gin
 
 from t2r.compat import tf, tf1
-from t2r.compat.types import (
-    Optimizer,
-)
+from t2r.compat.types import Optimizer
 from t2r.config.state import bound_values, call_with_defaults
 from t2r.errors import ConfigError, require_positive
 

@@ -3,11 +3,8 @@
 from collections.abc import Callable
 
 from t2r.compat import tf, tf1
-from t2r.compat.optimizers import Gradients
-from t2r.compat.types import (
-    Optimizer,
-    Runnable,
-)
+from t2r.compat.types import Optimizer, Runnable
+from t2r.compat.variables import Gradients
 from t2r.errors import ModelError
 
 

@@ -7,11 +7,8 @@ import gin
 
 from t2r.checkpoints.names import AVERAGE, TRAINING_STATE, VariableFilter, select
 from t2r.compat import tf, tf1
-from t2r.compat.optimizers import Gradients
-from t2r.compat.types import (
-    Optimizer,
-    Runnable,
-)
+from t2r.compat.types import Optimizer, Runnable
+from t2r.compat.variables import Gradients
 from t2r.errors import ConfigError, ModelError
 from t2r.models.optim.clipping import clip_each, clip_together
 

@@ -1,8 +1,8 @@
 """The base of the optimizers that change one thing about another."""
 
 from t2r.compat import tf
-from t2r.compat.optimizers import Gradients
 from t2r.compat.types import Optimizer
+from t2r.compat.variables import Gradients
 
 
 class WrappingOptimizer(Optimizer):

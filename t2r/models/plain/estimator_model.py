@@ -6,11 +6,10 @@ from typing import NoReturn
 
 import gin
 
-from t2r.compat import PREDICT, TRAIN
-from t2r.compat.calling import call_with_named, named_arguments
-from t2r.compat.estimator import EstimatorSpec, Params, RunConfig
+from t2r.compat import PREDICT, TRAIN, tf1
+from t2r.compat.estimator import EstimatorSpec, Params, RunConfig, warm_start_of
+from t2r.compat.inputs import call_with_named, named_arguments
 from t2r.errors import ConfigError, ExportError, ModelError
-from t2r.log import logger
 from t2r.models import hooks
 from t2r.models.abstract import AbstractT2RModel
 from t2r.models.plain.completing import as_estimator_spec
@@ -74,6 +73,12 @@ class EstimatorModel(AbstractT2RModel):
             training_hooks=[*spec.training_hooks, FeaturesHook(self._seen, folder)]
         )
 
+    def maybe_init_from_checkpoint(self) -> None:
+        """If `model_fn` is an Estimator's own, applies that Estimator's warm start too."""
+        if settings := warm_start_of(self._model_fn):
+            tf1.train.warm_start(*settings)
+        super().maybe_init_from_checkpoint()
+
     def get_feature_specification(self, *args: object, **kwargs: object) -> NoReturn:
         """An `EstimatorModel` has no specs and no separate network or loss, so this raises."""
         raise ConfigError(
@@ -91,8 +96,7 @@ class EstimatorModel(AbstractT2RModel):
             return
         try:
             self._seen = SeenFeatures.of(features)
-        except ExportError as error:
-            logger.warning("%s", error.message)
+        except ExportError as error:  # Only an export needs them.
             self._seen = error
 
     def _trained_features(self, model_dir: str | None) -> SeenFeatures:

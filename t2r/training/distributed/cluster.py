@@ -18,8 +18,7 @@ from t2r.training.run import Run
 
 _JOBS = ("chief", "worker", "ps", "evaluator")
 POLL_SECONDS = 0.2
-# The most seconds that a parameter server waits for the trainers to exit.
-_WAIT_AFTER_SIGNAL, _WAIT_AT_THE_END = 10.0, 30.0
+_WAIT_FOR_TRAINERS = 25.0  # Seconds. Schedulers allow 30 between SIGTERM and SIGKILL.
 _EXAMPLE = (
     '{"cluster": {"chief": ["a:2222"], "worker": ["b:2222"], "ps": ["c:2222"]}, '
     '"task": {"type": "worker", "index": 0}}'
@@ -122,9 +121,13 @@ def serve_parameters(run: Run) -> None:
     wait_for_the_end(run)
     jobs = run.config.cluster_spec.as_dict()
     trainers = [*jobs["chief"], *jobs.get("worker", ())]
-    deadline = time.monotonic() + (_WAIT_AFTER_SIGNAL if run.is_interrupted() else _WAIT_AT_THE_END)
+    deadline = time.monotonic() + _WAIT_FOR_TRAINERS
     while time.monotonic() < deadline and any(map(_is_listening, trainers)):
         time.sleep(POLL_SECONDS)
+
+
+def has_its_servers(run: Run) -> bool:
+    return all(map(_is_listening, run.config.cluster_spec.as_dict()["ps"]))
 
 
 def _is_listening(address: str) -> bool:

@@ -7,9 +7,7 @@ import gin
 
 from t2r.compat import HAS_OWN_ESTIMATOR, tf, tf1
 from t2r.compat.estimator import RunConfig
-from t2r.compat.types import (
-    SessionConfig,
-)
+from t2r.compat.types import SessionConfig
 from t2r.errors import ConfigError
 
 

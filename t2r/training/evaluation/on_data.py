@@ -7,20 +7,15 @@ from collections.abc import Callable, Sequence
 from t2r.compat import EVAL, tf, tf1
 from t2r.compat.estimator import Estimator, EstimatorSpec, EvalSpec, Params, RunConfig, Tensors
 from t2r.compat.tpu import explaining_settings
-from t2r.compat.types import (
-    Hook,
-    RunContext,
-    RunValues,
-    Session,
-)
+from t2r.compat.types import Hook, RunContext, RunValues, Session
 from t2r.data import AbstractInputGenerator
 from t2r.errors import ConfigError, DataError
+from t2r.models import EstimatorModel
 from t2r.models.plain import completing
 from t2r.training.distributed.tpu_input import FullBatches
 from t2r.training.distributed.tpu_system import initialize
 from t2r.training.estimators import create_estimator, explaining_input_errors
 from t2r.training.evaluation.base import Evaluation, Interrupted
-from t2r.training.fast_loop.blocks import tensors_in
 from t2r.training.hooks.builders import HookBuilder, build_hooks
 
 InputFn = Callable[[Params], tf.data.Dataset]
@@ -45,6 +40,7 @@ class DataEvaluation(Evaluation):
 
     def check(self) -> None:
         with tf.Graph().as_default():
+            tf1.train.create_global_step()  # As the Estimator does, since an input may read it.
             dataset = self._input_fn(self._params())
             if self.steps is None and isinstance(dataset, tf.data.Dataset) and _is_endless(dataset):
                 raise ConfigError(
@@ -92,8 +88,9 @@ class DataEvaluation(Evaluation):
             return spec
         if not self.run.model.is_device_tpu:
             spec = completing.for_inference(self.run.model, spec)
-        batched = (each for each in tensors_in([features, labels]) if each.shape.rank != 0)
-        batch_size = tf.shape(next(batched, [0]))[0]
+        if isinstance(self.part.model, EstimatorModel):  # No spec says which axis is the batch.
+            return spec
+        batch_size = tf.shape(tf.nest.flatten([features, labels])[0])[0]
         return spec._replace(loss=_weighted_by_batch(spec.loss, batch_size))
 
 

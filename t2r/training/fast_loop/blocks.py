@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from t2r.compat import tf, tf1
-from t2r.compat.graphs import as_written
+from t2r.compat.graphs import ancestors, as_written
 from t2r.compat.types import Session
 from t2r.training.fast_loop.driver import FeedDict
 from t2r.training.fast_loop.step_graph import CannotLoop
@@ -112,3 +112,6 @@ def require_stackable(dataset: object, batch: list[tf.Tensor]) -> None:
         raise CannotLoop("the batches hold sparse or ragged tensors")
     if any(t.shape.rank is None or None in t.shape.as_list()[1:] for t in batch):
         raise CannotLoop("the examples have no fixed shape")
+    for op in ancestors([tf.data.experimental.to_variant(dataset)]):
+        if op.type in ("VarHandleOp", "VariableV2"):  # A block is read long before its steps run.
+            raise CannotLoop(f"the input reads the variable '{op.name}'")

@@ -11,10 +11,8 @@ from collections.abc import Callable
 
 from t2r.compat import tf, tf1
 from t2r.compat.graphs import as_op, copy_ops
-from t2r.compat.step_errors import compile_failure
-from t2r.compat.types import (
-    Session,
-)
+from t2r.compat.messages import compile_failure
+from t2r.compat.types import Session
 from t2r.log import logger
 from t2r.training.fast_loop.blocks import Blocks, require_stackable
 from t2r.training.fast_loop.driver import Driver, FeedDict

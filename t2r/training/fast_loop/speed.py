@@ -8,9 +8,7 @@ import platform
 import gin
 
 from t2r.compat import tf1
-from t2r.compat.types import (
-    SessionConfig,
-)
+from t2r.compat.types import SessionConfig
 from t2r.errors import require_count
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # From glibc's malloc.h.

@@ -10,13 +10,7 @@ import gin
 from t2r import files
 from t2r.checkpoints import folder, writing
 from t2r.compat.estimator import Estimator
-from t2r.compat.types import (
-    Hook,
-    Listener,
-    Session,
-    is_hook,
-    is_listener,
-)
+from t2r.compat.types import Hook, Listener, Session, is_hook, is_listener
 from t2r.errors import ConfigError
 from t2r.export import DefaultExportGenerator, LatestExporter
 from t2r.export.starting import export_checkpoint

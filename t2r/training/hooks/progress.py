@@ -5,13 +5,7 @@ import time
 
 import tqdm
 
-from t2r.compat.types import (
-    Coordinator,
-    Hook,
-    RunContext,
-    RunValues,
-    Session,
-)
+from t2r.compat.types import Coordinator, Hook, RunContext, RunValues, Session
 from t2r.log import logger
 from t2r.training.hooks.steps import StepHook
 from t2r.training.run import Run

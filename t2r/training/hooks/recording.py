@@ -8,14 +8,7 @@ import gin
 
 from t2r import files
 from t2r.compat import tf1
-from t2r.compat.types import (
-    Coordinator,
-    Hook,
-    RunArgs,
-    RunContext,
-    RunValues,
-    Session,
-)
+from t2r.compat.types import Coordinator, Hook, RunArgs, RunContext, RunValues, Session
 from t2r.config.state import bound_value, module_paths, settings_of
 from t2r.manifest.metrics import MetricsWriter
 from t2r.manifest.run import Start

@@ -13,15 +13,7 @@ from t2r.checkpoints.folder import Checkpoint
 from t2r.checkpoints.retention import KeepRule, to_remove
 from t2r.checkpoints.saver import saved_tensors
 from t2r.compat import tf1
-from t2r.compat.types import (
-    Coordinator,
-    Listener,
-    RunContext,
-    RunValues,
-    Saver,
-    Session,
-    is_hook,
-)
+from t2r.compat.types import Coordinator, Listener, RunContext, RunValues, Saver, Session, is_hook
 from t2r.compat.variables import pads_step_number
 from t2r.log import logger
 from t2r.training.hooks.snapshots import Snapshots
@@ -68,13 +60,12 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
             self._in_background = False
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "t2r-save", _yield_to_training)
         self._pending: concurrent.futures.Future[Checkpoint] | None = None
-        self._is_ending = False
+        self.is_ending = False  # From the last step until its checkpoint is on the disk.
 
     @property
-    def is_busy(self) -> bool:
-        """Whether closing the session or ending the process now could lose a save."""
+    def is_writing(self) -> bool:
         pending = self._pending
-        return self._is_ending or bool(pending and not pending.done())
+        return bool(pending and not pending.done())
 
     def begin(self) -> None:
         for listener in self._listeners:
@@ -96,7 +87,7 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
         is_due = self._steps.passes(config.save_checkpoints_steps) or self._run.is_last(step)
         if config.save_checkpoints_secs:
             is_due |= time.monotonic() - self._last_save >= config.save_checkpoints_secs
-        self._is_ending = run_context.stop_requested
+        self.is_ending = run_context.stop_requested
         wants_stop = False
         if self._pending and (is_due or self._pending.done()):
             wants_stop = self._finish(session)
@@ -108,7 +99,7 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
             run_context.request_stop()
 
     def end(self, session: Session) -> None:
-        self._is_ending = True
+        self.is_ending = True
         if self._saved_step != self._steps.step:
             self._finish(session)
             self._save(session, self._steps.step)
@@ -117,7 +108,7 @@ class CheckpointHook(tf1.train.CheckpointSaverHook):
         for listener in self._listeners:
             if not is_hook(listener):
                 listener.end(session, self._steps.step)
-        self._is_ending = False
+        self.is_ending = False
 
     def close(self) -> None:
         """Lets a save that is under way finish, however training ended."""

@@ -9,15 +9,8 @@ import numpy as np
 from t2r.checkpoints.difference import fold, shorten
 from t2r.checkpoints.reader import is_finite
 from t2r.compat import tf, tf1
-from t2r.compat.step_errors import non_finite_cause
-from t2r.compat.types import (
-    Coordinator,
-    Hook,
-    RunArgs,
-    RunContext,
-    RunValues,
-    Session,
-)
+from t2r.compat.messages import non_finite_cause
+from t2r.compat.types import Coordinator, Hook, RunArgs, RunContext, RunValues, Session
 from t2r.errors import ModelError, NonFiniteError
 from t2r.training.fast_loop.driver import Driver
 from t2r.training.run import Run

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import json
+import re
 
 import gin
 import numpy as np
@@ -14,7 +15,7 @@ from t2r.cli import main
 from t2r.compat import tf, tf1
 from t2r.compat.estimator import estimator
 from t2r.data import DefaultRandomInputGenerator, InputFnGenerator
-from t2r.errors import CheckpointError, ConfigError, ExportError, ModelError
+from t2r.errors import CheckpointError, ConfigError, ModelError
 from t2r.export import LiteRTExportGenerator
 from t2r.models import EstimatorModel
 from t2r.serving import CheckpointPredictor, ExportedSavedModelPredictor, LiteRTPredictor
@@ -82,7 +83,8 @@ def test_it_trains_in_the_loop_resumes_evaluates_and_exports(tmp_path, stock, ca
     assert "step by step" not in caplog.text and "without XLA" not in caplog.text
     assert caplog.text.count("The input_fn starts over") == 1
     expected = XS @ stock[1]["w"]
-    assert outcome.metrics["loss"] == pytest.approx(np.mean((expected - YS) ** 2), rel=1e-4)
+    by_batch = [errors.mean() for errors in np.split((expected - YS) ** 2, [4, 8])]
+    assert outcome.metrics["loss"] == pytest.approx(np.mean(by_batch), rel=1e-4)
     fresh = EstimatorModel(model_fn)  # It has seen no input, so only the run can tell.
     predictors = [ExportedSavedModelPredictor(outcome.exports["best"])]
     predictors.append(CheckpointPredictor(fresh, tmp_path))
@@ -157,13 +159,44 @@ def test_a_canned_estimator_with_sparse_features_is_exported_through_its_receive
         model = EstimatorModel(canned.model_fn, None, receiver)
         return support.train(tmp_path, 20, model, input_generator_train=InputFnGenerator(source))
 
-    with pytest.raises(ExportError, match=r"\['word'\].*serving_input_receiver_fn"):
-        run(None)
-    assert "cannot take the features ['word']" in caplog.text  # Said before the first step.
+    assert run(None).exports == {}
+    assert re.search(
+        r"Nothing will be exported.*\['word'\].*serving_input_receiver_fn", caplog.text
+    )
     export = run(estimator.export.build_parsing_serving_input_receiver_fn(fields)).exports["latest"]
     answer = predict(ExportedSavedModelPredictor(export), {"examples": records})
     assert answer["class_ids"].tolist() == [[0], [1]]
     assert "classification" in tf.saved_model.load(export).signatures
+
+
+def test_a_request_of_records_needs_no_label_that_sits_among_the_features(tmp_path, stock):
+    outcome = train(
+        tmp_path, 9, labels_among_features, lambda: input_fn("train").map(lambda f, y: f | {"y": y})
+    )
+    record = tf.train.Example(features={"feature": {"x": support.feature(XS[0])}})
+    call = tf.saved_model.load(outcome.exports["latest"])
+    answer = call.signatures["tf_example"](tf.constant([record.SerializeToString()]))
+    np.testing.assert_allclose(answer["y"], XS[:1] @ stock[0]["w"], atol=1e-5)
+
+
+def test_an_estimator_s_own_warm_start_comes_with_its_model_fn(tmp_path, stock):
+    def plain(features, labels, mode):
+        return model_fn(features, labels, mode, {"rate": 0.1})
+
+    source = train(tmp_path / "source", 9).checkpoint
+    model = EstimatorModel(estimator.Estimator(plain, warm_start_from=source).model_fn)
+    support.train(tmp_path / "run", 1, model, input_generator_train=InputFnGenerator(input_fn))
+    first = support.values(tmp_path / "run/model.ckpt-0")
+    np.testing.assert_allclose(first["w"], stock[0]["w"], rtol=1e-5)
+
+
+def test_an_input_that_reads_the_step_is_not_read_far_ahead(tmp_path, caplog):
+    def curriculum(mode):
+        step = tf1.train.get_global_step()
+        return input_fn(mode).map(lambda f, y: (f, y * tf.cast(step, tf.float32)))
+
+    train(tmp_path, 2, source=curriculum, input_generator_eval=InputFnGenerator(curriculum))
+    assert "not in the in-graph loop: the input reads the variable 'global_step'" in caplog.text
 
 
 def test_a_warm_start_loads_the_weights_alone_and_a_misfit_is_named(tmp_path, stock):
