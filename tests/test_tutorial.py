@@ -18,6 +18,7 @@ def rows(path):
     return list(csv.DictReader(path.read_text().splitlines()))
 
 
+@pytest.mark.long
 def test_the_tutorial_does_what_it_says(tmp_path):
     pytest.importorskip("ai_edge_litert")
     page = Page("docs/tutorial.md", tmp_path)

@@ -133,6 +133,7 @@ def test_dict_and_discrete_spaces_go_from_collect_to_rollout(t2r, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("config", ["bc_mixture.gin", "bc_flow.gin"])
+@pytest.mark.long
 def test_a_head_with_several_modes_gets_round_the_obstacle(t2r, tmp_path, config):
     data = record("t2r/Obstacle-v0", 100, tmp_path / "demos")
     quick = (
@@ -145,6 +146,7 @@ def test_a_head_with_several_modes_gets_round_the_obstacle(t2r, tmp_path, config
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_metaworld_goes_from_collect_to_rollout_through_a_camera(t2r, tmp_path):
     pytest.importorskip("metaworld")
     flags = "--env", "metaworld/drawer-close-v3", "--camera", "--image_size", 12, "--episodes", 3

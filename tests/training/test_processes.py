@@ -68,6 +68,7 @@ def test_a_save_past_the_size_limit_fails_loudly_and_keeps_the_last_checkpoint(t
     assert not list(tmp_path.glob(".t2r-*"))
 
 
+@pytest.mark.long
 def test_a_run_killed_at_random_ends_with_the_undisturbed_weights():
     result = support.python(ROOT / "tools/soak.py", "--kills", 3)
     assert result.returncode == 0, result.stdout + result.stderr

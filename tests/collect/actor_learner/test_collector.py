@@ -70,6 +70,7 @@ def test_the_collector_asks_for_its_store(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_critic_learns_though_both_sides_are_killed(tmp_path):
     data, run = tmp_path / "data", tmp_path / "run"
     started = []

@@ -203,6 +203,7 @@ QUICK = (
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_bc_gin_learns_bridge_from_a_camera_and_the_state(shared_data, tmp_path):
     data = shared_data / "episodes/bridge_rlds/bridge_dataset"
     keys = "BehaviorCloningModel.observation_keys = ['observation/image_0', 'observation/state']"
@@ -210,6 +211,7 @@ def test_bc_gin_learns_bridge_from_a_camera_and_the_state(shared_data, tmp_path)
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_bc_gin_learns_the_complete_episode_of_g1(shared_data, tmp_path):
     pytest.importorskip("av")
     source, data = shared_data / "episodes/g1_lerobot_v21", tmp_path / "g1"

@@ -151,6 +151,7 @@ def test_one_call_of_the_export_finds_what_the_search_in_numpy_does(critic_run, 
 
 
 @pytest.mark.parametrize("config", ["cem_critic.gin", "bc_flow.gin"])
+@pytest.mark.long
 def test_a_search_or_a_sampler_runs_in_litert(store, tmp_path, config):
     pytest.importorskip("ai_edge_litert")
     load_config(config, [f"DATA = {store!r}", "mlp.sizes = (8,)", STATE_ONLY])

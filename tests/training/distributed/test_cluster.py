@@ -93,6 +93,7 @@ def average_of_a_counter(start, steps):
 
 
 @pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", ["asynchronous", "synchronous"])
 def test_a_warm_started_cluster_keeps_statistics_averages_and_optimizers_right(tmp_path, scenario):
     source = train_alone(tmp_path / "source", 20)
@@ -124,6 +125,7 @@ watch.last_step = {STEPS}
 
 
 @pytest.mark.long
+@pytest.mark.slow
 def test_a_cluster_resumes_the_run_of_one_process_and_outlives_restarts(tmp_path):
     train_alone(tmp_path / "run", 20)
     chief, worker = run_cluster(tmp_path, "restarts", "")

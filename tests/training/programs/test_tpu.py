@@ -21,6 +21,8 @@ from tests.training.programs.tpu_support import Rich
 @pytest.fixture(autouse=True)
 def _without_a_tpu(_fresh_gin):
     gin.bind_parameter("create_tpu_estimator.use_tpu", False)
+    # TPUEstimator then goes step by step. The compiled loop would round differently.
+    gin.bind_parameter("TrainingSpeed.in_graph_loop", False)
 
 
 def train(folder, steps, model, **kwargs):
