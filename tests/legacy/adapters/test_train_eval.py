@@ -84,6 +84,7 @@ def test_evaluation_uses_the_averages(averaged):
 
 
 def test_export_finds_the_checkout_from_the_run_alone(averaged):
+    pytest.importorskip("ai_edge_litert")
     succeeded(t2r(averaged, "export", "run", "--format", "litert", on_path=False))
     assert answer_to_one(LiteRTPredictor(averaged / "run/export/litert")) == 2 * average_after(4)
 
